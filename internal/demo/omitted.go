@@ -1,0 +1,7 @@
+//go:build nodemo
+
+package demo
+
+import "embed"
+
+var models embed.FS

@@ -1,0 +1,144 @@
+package tensor
+
+import (
+	"fmt"
+	"io"
+	"slices"
+)
+
+// A Tensor is planned first and streamed later, so no step holds a model in
+// memory. It is a value: a stage copies it and changes the copy.
+type Tensor struct {
+	Name string
+	Type Type
+	// Shape lists the slowest axis first in both layouts: a matrix is
+	// [outputs, inputs]. Only the GGUF reader and writer reverse it.
+	Shape  []int64
+	Rows   RowReader
+	Origin Origin
+}
+
+// A RowReader fills dst with n rows from row first on, in the tensor's type.
+// A row runs along the last axis. It is safe for concurrent use, and a row's
+// bytes do not depend on which rows are read with it.
+type RowReader interface {
+	ReadRows(first, n int64, dst []byte) error
+}
+
+// RowsFunc makes a function a RowReader.
+type RowsFunc func(first, n int64, dst []byte) error
+
+// ReadRows calls f.
+func (f RowsFunc) ReadRows(first, n int64, dst []byte) error { return f(first, n, dst) }
+
+// A File is a source file, local or remote.
+type File interface {
+	io.ReaderAt
+	// Name is the file's name as the user knows it, for messages.
+	Name() string
+	Size() int64
+}
+
+// A Span is one stored tensor: a range of a source file.
+type Span struct {
+	File         File
+	Tensor       string
+	Offset, Size int64
+}
+
+// An Origin says where a tensor's values come from. It feeds receipts, and lets
+// the executor work in file order.
+type Origin struct {
+	Spans []Span
+	// Steps names what was done to the stored values, in order, such as "+1".
+	Steps []string
+}
+
+// Stored returns the tensor whose bytes lie in file from offset on.
+func Stored(name string, typ Type, shape []int64, file File, offset int64) Tensor {
+	t := Tensor{Name: name, Type: typ, Shape: shape}
+	rowBytes := t.RowBytes()
+	t.Origin.Spans = []Span{{File: file, Tensor: name, Offset: offset, Size: t.Bytes()}}
+	t.Rows = RowsFunc(func(first, n int64, dst []byte) error {
+		if got, err := file.ReadAt(dst[:n*rowBytes], offset+first*rowBytes); int64(got) < n*rowBytes {
+			return fmt.Errorf("%s: reading tensor %q: %w", file.Name(), name, err)
+		}
+		return nil
+	})
+	return t
+}
+
+// InMemory returns the tensor whose bytes are data.
+func InMemory(name string, typ Type, shape []int64, data []byte) Tensor {
+	t := Tensor{Name: name, Type: typ, Shape: shape}
+	rowBytes := t.RowBytes()
+	t.Rows = RowsFunc(func(first, n int64, dst []byte) error {
+		copy(dst, data[first*rowBytes:(first+n)*rowBytes])
+		return nil
+	})
+	return t
+}
+
+// Derive returns t with new rows, and with step added to its origin.
+func (t Tensor) Derive(step string, rows RowReader) Tensor {
+	t.Rows = rows
+	t.Origin.Steps = append(slices.Clip(t.Origin.Steps), step)
+	return t
+}
+
+// Cols is the length of a row.
+func (t Tensor) Cols() int64 {
+	if len(t.Shape) == 0 {
+		return 1
+	}
+	return t.Shape[len(t.Shape)-1]
+}
+
+// RowCount is the product of all axes but the last.
+func (t Tensor) RowCount() int64 {
+	rows := int64(1)
+	for _, size := range t.Shape[:max(len(t.Shape)-1, 0)] {
+		rows *= size
+	}
+	return rows
+}
+
+// Values is the number of elements.
+func (t Tensor) Values() int64 { return t.RowCount() * t.Cols() }
+
+// RowBytes is the size of one row.
+func (t Tensor) RowBytes() int64 { return t.Type.Bytes(t.Cols()) }
+
+// Bytes is the size of the whole tensor.
+func (t Tensor) Bytes() int64 { return t.RowCount() * t.RowBytes() }
+
+// ReadAll returns all of the tensor's bytes.
+func (t Tensor) ReadAll() ([]byte, error) {
+	data := make([]byte, t.Bytes())
+	return data, t.Rows.ReadRows(0, t.RowCount(), data)
+}
+
+// Slice returns the matrix made of n rows from row first on.
+func (t Tensor) Slice(first, n int64) Tensor {
+	whole := t.Rows
+	t.Shape = []int64{n, t.Cols()}
+	t.Rows = RowsFunc(func(at, count int64, dst []byte) error {
+		return whole.ReadRows(first+at, count, dst)
+	})
+	return t
+}
+
+// Gather returns the matrix whose row i is row rows[i] of t.
+func (t Tensor) Gather(rows []int32) Tensor {
+	whole, rowBytes := t.Rows, t.RowBytes()
+	t.Shape = []int64{int64(len(rows)), t.Cols()}
+	t.Rows = RowsFunc(func(first, n int64, dst []byte) error {
+		for i, row := range rows[first : first+n] {
+			if err := whole.ReadRows(int64(row), 1, dst[int64(i)*rowBytes:][:rowBytes]); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+	return t
+}
