@@ -1,0 +1,79 @@
+// Package atomicfile writes files that appear whole or not at all.
+package atomicfile
+
+import (
+	"crypto/rand"
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"runtime"
+	"syscall"
+)
+
+// A File is written under a temporary name beside its final one.
+type File struct {
+	*os.File
+	path      string
+	committed bool
+}
+
+// Create starts the file that Commit will put at path. Defer Discard at once.
+func Create(path string) (*File, error) {
+	temporary := filepath.Join(filepath.Dir(path), ".ingot-"+rand.Text()+".tmp")
+	file, err := os.OpenFile(temporary, os.O_RDWR|os.O_CREATE|os.O_EXCL, 0o666)
+	if err != nil {
+		// The user knows the final name only.
+		return nil, &fs.PathError{Op: "create", Path: path, Err: errors.Unwrap(err)}
+	}
+	return &File{File: file, path: path}, nil
+}
+
+// Commit makes the file durable under its final name.
+func (f *File) Commit() error {
+	if err := errors.Join(f.Sync(), f.Close()); err != nil {
+		return err
+	}
+	if err := os.Rename(f.Name(), f.path); err != nil {
+		return err
+	}
+	f.committed = true
+	return SyncDir(filepath.Dir(f.path))
+}
+
+// Discard removes a file that was not committed.
+func (f *File) Discard() {
+	if !f.committed {
+		_ = f.Close()
+		_ = os.Remove(f.Name())
+	}
+}
+
+// WriteFile replaces the file at path with data.
+func WriteFile(path string, data []byte) error {
+	file, err := Create(path)
+	if err != nil {
+		return err
+	}
+	defer file.Discard()
+	if _, err := file.Write(data); err != nil {
+		return &fs.PathError{Op: "write", Path: path, Err: errors.Unwrap(err)}
+	}
+	return file.Commit()
+}
+
+// SyncDir makes the names in a folder durable. Windows has no such call.
+func SyncDir(path string) error {
+	if runtime.GOOS == "windows" {
+		return nil
+	}
+	dir, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	// Some network and user-space file systems cannot sync a folder.
+	if err = dir.Sync(); errors.Is(err, errors.ErrUnsupported) || errors.Is(err, syscall.EINVAL) {
+		err = nil
+	}
+	return errors.Join(err, dir.Close())
+}
