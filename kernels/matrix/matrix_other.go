@@ -1,0 +1,3 @@
+package matrix
+
+func vectorSets() []*Set { return nil }
