@@ -1,6 +1,7 @@
 package tensor
 
 import (
+	"encoding/binary"
 	"fmt"
 	"io"
 	"slices"
@@ -141,4 +142,27 @@ func (t Tensor) Gather(rows []int32) Tensor {
 		return nil
 	})
 	return t
+}
+
+// ReadIDs returns the values of an I32 or I64 list of token ids.
+func (t Tensor) ReadIDs() ([]int32, error) {
+	if t.Type != I32 && t.Type != I64 || t.RowCount() != 1 {
+		return nil, fmt.Errorf("tensor %s is %s %v, not a list of I32 or I64 token ids", t.Name, t.Type, t.Shape)
+	}
+	data, err := t.ReadAll()
+	if err != nil {
+		return nil, err
+	}
+	ids := make([]int32, t.Cols())
+	for i := range ids {
+		if t.Type == I32 {
+			ids[i] = int32(binary.LittleEndian.Uint32(data[4*i:]))
+			continue
+		}
+		id := int64(binary.LittleEndian.Uint64(data[8*i:]))
+		if ids[i] = int32(id); int64(ids[i]) != id {
+			return nil, fmt.Errorf("entry %d of tensor %s is %d, which is no token id", i, t.Name, id)
+		}
+	}
+	return ids, nil
 }

@@ -70,9 +70,10 @@ type DeltaNetConfig struct {
 // Channels is the width of q, k and v together.
 func (c DeltaNetConfig) Channels() int { return DeltaHeadSize * (2*c.KeyHeads + c.ValueHeads) }
 
-// SlotBytes is the size of one layer's float32 state for one sequence.
+// SlotBytes is the most that one layer's float32 state takes for one sequence. It
+// lets each value head keep its own convolution history of q, k and v.
 func (c DeltaNetConfig) SlotBytes() int64 {
-	return 4 * int64(c.ValueHeads*DeltaHeadSize*DeltaHeadSize+(DeltaConvTaps-1)*c.Channels())
+	return 4 * int64(c.ValueHeads*DeltaHeadSize*(DeltaHeadSize+3*(DeltaConvTaps-1)))
 }
 
 // A Draw says how to pick one token. Temperature 0 takes the largest logit, and

@@ -1,0 +1,198 @@
+package engine
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+
+	"github.com/ingot-build/ingot/engine/backend"
+	"github.com/ingot-build/ingot/tensor"
+)
+
+// A Convention says which hidden state a draft head is given, from the trunk and
+// between its own steps. It changes acceptance, never the output.
+type Convention string
+
+// The conventions that serving engines use. The empty one means AfterNorm.
+const (
+	// AfterNorm is what llama.cpp, vLLM and SGLang do.
+	AfterNorm Convention = "after-norm"
+	// BeforeNorm is memra's default.
+	BeforeNorm Convention = "before-norm"
+)
+
+// Resolve returns the convention that c stands for, or an error if it is unknown.
+func (c Convention) Resolve() (Convention, error) {
+	if c = cmp.Or(c, AfterNorm); c != AfterNorm && c != BeforeNorm {
+		return "", fmt.Errorf("unknown hidden-state convention %q: use %s or %s", c, AfterNorm, BeforeNorm)
+	}
+	return c, nil
+}
+
+// ErrNoHead means that a model has no MTP block.
+var ErrNoHead = errors.New("the model has no MTP head: add one with ingot graft, or name a draft file")
+
+// HeadOptions say what to draft with.
+type HeadOptions struct {
+	// Draft is a draft file, masked or not. Without one, the trunk's own head drafts.
+	Draft *tensor.Model
+	// Ranks, for a head that has the whole vocabulary, are the only ids to draft.
+	Ranks  []int32
+	Hidden Convention
+}
+
+// A Head is an MTP block that is loaded beside an engine's trunk.
+type Head struct {
+	// Hidden is the convention in use, and Rows the number of tokens it can draft.
+	Hidden   Convention
+	Rows     int
+	replicas []*headWeights
+}
+
+// Free frees the head's weights.
+func (h *Head) Free() {
+	for _, weights := range h.replicas {
+		weights.Free()
+	}
+}
+
+// headWeights is a head on one device.
+type headWeights struct {
+	*join
+	layers []*Layer
+	output *Output
+	// targets maps the output's rows to token ids; nil means that they are equal.
+	targets []int32
+	resources
+}
+
+// LoadHead loads a draft head onto the engine's devices.
+func (e *Engine) LoadHead(options HeadOptions) (*Head, error) {
+	hidden, err := options.Hidden.Resolve()
+	if err != nil {
+		return nil, err
+	}
+	source := headSource{model: cmp.Or(options.Draft, e.model), trunk: &e.Geometry, embedded: options.Draft == nil}
+	if err := source.read(options.Ranks); err != nil {
+		return nil, err
+	}
+	head := &Head{Hidden: hidden, Rows: cmp.Or(len(source.targets), e.Vocabulary)}
+	for _, r := range e.replicas {
+		weights, err := source.load(r)
+		if err != nil {
+			head.Free()
+			return nil, err
+		}
+		head.replicas = append(head.replicas, weights)
+	}
+	return head, nil
+}
+
+// A headSource is the file that a head comes from.
+type headSource struct {
+	model    *tensor.Model
+	trunk    *Geometry
+	embedded bool
+
+	block   int
+	targets []int32
+	// masked means that the stored output has only the rows of targets.
+	masked bool
+}
+
+func (s *headSource) read(ranks []int32) error {
+	g, err := ReadGeometry(s.model)
+	if err != nil {
+		return err
+	}
+	if !g.HasHead {
+		return ErrNoHead
+	}
+	if draft, trunk := g.headShape(), s.trunk.headShape(); draft != trunk {
+		return fmt.Errorf("the draft has %s, and the trunk %s: cut the draft from this model", draft, trunk)
+	}
+	s.block, s.targets = g.Blocks, ranks
+	var stored tensor.Tensor
+	if stored, s.masked = s.model.Tensor("d2t"); s.masked {
+		if ranks != nil {
+			return errors.New("the draft is masked already: give the draft or the ranks, not both")
+		}
+		if s.targets, err = stored.ReadIDs(); err != nil {
+			return err
+		}
+	}
+	return s.trunk.checkTokens(s.targets)
+}
+
+// headShape describes the sizes that a head shares with its trunk.
+func (g *Geometry) headShape() string {
+	a := g.Attention
+	return fmt.Sprintf("width %d, %d tokens, %d+%d heads of %d, feed-forward %d+%d and %d of %d experts",
+		g.Width, g.Vocabulary, a.Heads, a.KVHeads, a.HeadSize, g.FeedForward, g.SharedExpert, g.ExpertsUsed, g.Experts)
+}
+
+func (s *headSource) load(r *replica) (*headWeights, error) {
+	l := &loader{device: r.device, model: s.model, block: s.block}
+	h := &headWeights{join: loadJoin(l, s.trunk), targets: s.targets}
+	h.output = &Output{norm: l.norm("nextn.shared_head_norm", s.trunk.Width), matrix: s.loadOutputMatrix(l, r)}
+	for _, id := range BlockLayers(s.block, s.block+1) {
+		if l.err != nil {
+			break
+		}
+		var layer *Layer
+		if layer, l.err = loadLayer(r.device, s.trunk, s.model, id); l.err == nil {
+			h.layers, l.owned = append(h.layers, layer), append(l.owned, layer)
+		}
+	}
+	h.resources = l.owned
+	return h, l.finish()
+}
+
+// loadOutputMatrix leaves l outside the blocks.
+func (s *headSource) loadOutputMatrix(l *loader, r *replica) projection {
+	spec := matrixSpec{l.fullName("nextn.shared_head_head"), s.trunk.Vocabulary}
+	l.block = -1
+	if !l.has(spec.name + ".weight") {
+		if s.embedded && s.targets == nil {
+			return r.output.matrix
+		}
+		spec.name = OutputName(s.model)
+	}
+	if s.masked {
+		spec.rows = len(s.targets)
+	}
+	part := l.part(spec, 0, s.trunk.Width)
+	if l.err == nil && !s.masked && s.targets != nil {
+		part.Tensor = part.Gather(s.targets)
+	}
+	return l.load(part)
+}
+
+// A join is the first step of a head: it makes one row from a token and the
+// hidden state before it.
+type join struct {
+	tokenNorm, hiddenNorm backend.Matrix
+	matrix                projection
+}
+
+func loadJoin(l *loader, g *Geometry) *join {
+	return &join{
+		tokenNorm:  l.norm("nextn.enorm", g.Width),
+		hiddenNorm: l.norm("nextn.hnorm", g.Width),
+		matrix:     l.projection(2*g.Width, matrixSpec{joinName, g.Width}),
+	}
+}
+
+// forward replaces the embeddings in x by the joined rows. finalNorm is the norm
+// that follows hidden where it came from; it applies under AfterNorm.
+func (j *join) forward(p *pass, x, hidden, finalNorm backend.Matrix, convention Convention) {
+	both := p.projected.Reshape(x.Rows, 2*p.Width)
+	left, right := both.ColRange(0, p.Width), both.ColRange(p.Width, p.Width)
+	if convention == AfterNorm {
+		p.Evaluate(right, p.normed(hidden, finalNorm))
+		hidden = right
+	}
+	p.Evaluate(left, p.normed(x, j.tokenNorm))
+	p.Evaluate(right, p.normed(hidden, j.hiddenNorm))
+	p.multiply(x, backend.Input{X: both}, j.matrix)
+}

@@ -1,0 +1,81 @@
+package engine
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/ingot-build/ingot/engine/backend"
+	"github.com/ingot-build/ingot/internal/parallel"
+	"github.com/ingot-build/ingot/quantize/codec"
+	"github.com/ingot-build/ingot/tensor"
+)
+
+// An Embedding looks tokens up. The table stays in its file: a step reads so few
+// of its rows that device memory is better spent on sequences.
+type Embedding struct {
+	table  tensor.Tensor
+	values []float32
+}
+
+// NewEmbedding finds model's embedding table.
+func NewEmbedding(model *tensor.Model, g *Geometry) (*Embedding, error) {
+	l := loader{model: model, block: -1}
+	table, _ := l.find(embeddingName, g.Vocabulary, g.Width)
+	return &Embedding{table: table}, l.err
+}
+
+// Lookup sets row i of dst to the embedding of tokens[i].
+func (e *Embedding) Lookup(ctx context.Context, device backend.Backend, dst backend.Matrix, tokens []int32) error {
+	const tokensPerJob = 32
+	width := int(e.table.Cols())
+	e.values = slices.Grow(e.values[:0], len(tokens)*width)[:len(tokens)*width]
+	job := func(i int) error {
+		some := tokens[i*tokensPerJob : min((i+1)*tokensPerJob, len(tokens))]
+		return codec.ReadRows(e.table.Gather(some), 0, int64(len(some)), e.values[i*tokensPerJob*width:][:len(some)*width])
+	}
+	if err := parallel.For(ctx, (len(tokens)+tokensPerJob-1)/tokensPerJob, job); err != nil {
+		return err
+	}
+	device.Upload(dst, e.values)
+	return nil
+}
+
+func (g *Geometry) checkTokens(tokens []int32) error {
+	for _, token := range tokens {
+		if token < 0 || int(token) >= g.Vocabulary {
+			return fmt.Errorf("token %d is outside the vocabulary of %d: use this model's own tokenizer", token, g.Vocabulary)
+		}
+	}
+	return nil
+}
+
+// OutputName is the name, without ".weight", of the matrix that gives logits.
+func OutputName(model *tensor.Model) string {
+	if _, untied := model.Tensor("output.weight"); untied {
+		return "output"
+	}
+	return "token_embd"
+}
+
+// An Output is a final norm and the matrix that turns its result into logits.
+type Output struct {
+	norm   backend.Matrix
+	matrix projection
+	resources
+}
+
+func loadOutput(device backend.Backend, g *Geometry, model *tensor.Model) (*Output, error) {
+	l := &loader{device: device, model: model, block: -1}
+	o := &Output{
+		norm:   l.norm("output_norm", g.Width),
+		matrix: l.projection(g.Width, matrixSpec{OutputName(model), g.Vocabulary}),
+	}
+	o.resources = l.owned
+	return o, l.finish()
+}
+
+// logits puts the logits of hidden's rows into buffer and returns that view of it.
+func (o *Output) logits(p *pass, buffer, hidden backend.Matrix) backend.Matrix {
+	return p.multiply(buffer, p.normed(hidden, o.norm), o.matrix)
+}
