@@ -1,0 +1,173 @@
+package quantize
+
+import (
+	"context"
+	"encoding/binary"
+	"math"
+	"slices"
+	"strconv"
+	"sync"
+
+	"github.com/ingot-build/ingot/internal/parallel"
+	"github.com/ingot-build/ingot/quantize/codec"
+	"github.com/ingot-build/ingot/tensor"
+)
+
+// slabValues bounds the work of one codec call, so that its input stays in cache.
+const slabValues = 1 << 18
+
+// An encoder makes the rows of one quantized tensor.
+type encoder struct {
+	source    Source
+	typ       tensor.Type
+	reference bool
+	// importance holds a row's worth for each expert, or is nil.
+	importance [][]float32
+	// scales finds each expert's tensor scale once, or is nil.
+	scales []func() (float32, error)
+	ledger ledger
+}
+
+// tensors returns the quantized tensor, and its tensor scale if it has one.
+func (e *encoder) tensors(scaled bool) []tensor.Tensor {
+	step := e.typ.String()
+	switch {
+	case e.reference && e.typ.IsQuantized():
+		step += " (reference)"
+	case e.importance != nil:
+		step += " (weighted)"
+	}
+	weight := e.source.Derive(step, e)
+	weight.Type = e.typ
+	if !scaled {
+		return []tensor.Tensor{weight}
+	}
+	for expert := range Experts(weight) {
+		e.scales = append(e.scales, sync.OnceValues(func() (float32, error) { return e.findScale(expert) }))
+	}
+	scale := e.source.Derive("tensor scale", tensor.RowsFunc(e.readScales))
+	scale.Name, scale.Type, scale.Shape = tensor.ScaleName(weight.Name), tensor.F32, []int64{Experts(weight)}
+	return []tensor.Tensor{weight, scale}
+}
+
+func (e *encoder) slabRows() int64 { return max(slabValues/e.source.Cols(), 1) }
+
+// findScale reads one expert on all cores, since every other reader waits for it.
+func (e *encoder) findScale(expert int64) (float32, error) {
+	rows, slab := e.source.ExpertRows(), e.slabRows()
+	largest, faults := make([]float32, (rows+slab-1)/slab), make([]error, (rows+slab-1)/slab)
+	err := parallel.For(context.Background(), len(largest), func(i int) error {
+		first := expert*rows + int64(i)*slab
+		return e.source.withStored(first, min(slab, rows-int64(i)*slab), func(stored []byte) error {
+			largest[i], faults[i] = codec.AbsMax(e.source.Type, stored)
+			faults[i] = locate(e.source.Tensor, first, faults[i])
+			return nil
+		})
+	})
+	if err != nil {
+		return 0, err
+	}
+	if i := slices.IndexFunc(faults, func(err error) bool { return err != nil }); i >= 0 {
+		return 0, faults[i]
+	}
+	factor, err := e.source.scale(expert)
+	return codec.TensorScale(slices.Max(largest) * max(factor, -factor)), err
+}
+
+func (e *encoder) readScales(_, _ int64, dst []byte) error {
+	for i, find := range e.scales {
+		scale, err := find()
+		if err != nil {
+			return err
+		}
+		binary.LittleEndian.PutUint32(dst[4*i:], math.Float32bits(scale))
+	}
+	return nil
+}
+
+// ReadRows encodes rows on the calling goroutine.
+func (e *encoder) ReadRows(first, n int64, dst []byte) error {
+	var sums codec.Stats
+	rows, rowBytes := e.source.ExpertRows(), e.typ.Bytes(e.source.Cols())
+	for row := first; row < first+n; {
+		count := min(e.slabRows(), first+n-row, rows-row%rows)
+		stats, err := e.encode(row, count, dst[(row-first)*rowBytes:][:count*rowBytes])
+		if err != nil {
+			return locate(e.source.Tensor, row, err)
+		}
+		sums.Add(stats)
+		row += count
+	}
+	e.ledger.record(first, n, sums)
+	return nil
+}
+
+func (e *encoder) options(expert int64) (opts codec.Options, err error) {
+	opts.Reference = e.reference
+	if e.importance != nil {
+		opts.Importance = e.importance[expert]
+	}
+	if e.scales != nil {
+		opts.TensorScale, err = e.scales[expert]()
+	}
+	return opts, err
+}
+
+// encode takes rows of one expert.
+func (e *encoder) encode(first, n int64, dst []byte) (stats codec.Stats, err error) {
+	opts, err := e.options(first / e.source.ExpertRows())
+	if err != nil {
+		return stats, err
+	}
+	if e.source.scaled() {
+		values := make([]float32, n*e.source.Cols())
+		if err := e.source.Read(first, values); err != nil {
+			return stats, err
+		}
+		return codec.Encode(e.typ, values, e.source.Cols(), dst, opts)
+	}
+	err = e.source.withStored(first, n, func(stored []byte) error {
+		stats, err = codec.Transcode(e.typ, e.source.Type, stored, e.source.Cols(), dst, opts)
+		return err
+	})
+	return stats, err
+}
+
+// A ledger keeps the error of each run of rows, and adds them up in row order, so
+// that neither the order of reads nor a repeated read changes the sum.
+type ledger struct {
+	mu   sync.Mutex
+	runs map[int64]run
+}
+
+type run struct {
+	rows  int64
+	stats codec.Stats
+}
+
+func (l *ledger) record(first, rows int64, stats codec.Stats) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.runs == nil {
+		l.runs = map[int64]run{}
+	}
+	// The longest run wins: a reader of whole tensors continues where it ends.
+	if rows > l.runs[first].rows {
+		l.runs[first] = run{rows, stats}
+	}
+}
+
+func (l *ledger) relativeError(rows int64) (float64, bool) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	var sums codec.Stats
+	for row := int64(0); row < rows; row += l.runs[row].rows {
+		if l.runs[row].rows == 0 {
+			return 0, false
+		}
+		sums.Add(l.runs[row].stats)
+	}
+	// Later digits depend on where the runs were cut.
+	rounded, err := strconv.ParseFloat(strconv.FormatFloat(sums.RelativeError(), 'g', 4, 64), 64)
+	return rounded, err == nil
+}

@@ -1,0 +1,122 @@
+package quantize
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+
+	"github.com/ingot-build/ingot/quantize/codec"
+	"github.com/ingot-build/ingot/tensor"
+)
+
+// ErrQuantized refuses a source that has lost precision already.
+var ErrQuantized = errors.New("quantizing it again adds a second error: start from the BF16 weights, or pass --allow-requantize (requantize: true in a recipe)")
+
+// A Source is a matrix or a stack of experts, with the side tensor that multiplies it.
+type Source struct {
+	tensor.Tensor
+	scaleCount int64
+	scales     func() ([]float32, error)
+}
+
+// SourceOf finds a weight and its scale.
+func SourceOf(model *tensor.Model, name string) (Source, bool) {
+	t, found := model.Tensor(name)
+	if scale, scaled := model.Tensor(tensor.ScaleName(name)); found && scaled {
+		return newScaledSource(t, scale), true
+	}
+	return Source{Tensor: t}, found
+}
+
+func newScaledSource(t, scale tensor.Tensor) Source {
+	t.Origin.Spans = slices.Concat(t.Origin.Spans, scale.Origin.Spans)
+	return Source{t, scale.Values(), sync.OnceValues(func() ([]float32, error) { return codec.ReadAll(scale) })}
+}
+
+func (s Source) scaled() bool { return s.scales != nil }
+
+// ExpertRows is the number of rows in each stacked matrix.
+func (s Source) ExpertRows() int64 { return s.RowCount() / Experts(s.Tensor) }
+
+// check says why s cannot be encoded as typ.
+func (s Source) check(typ tensor.Type, requantize bool) error {
+	switch {
+	case !codec.CanDecode(s.Type):
+		return fmt.Errorf("tensor %q is %s, which ingot cannot read: start from the BF16 weights", s.Name, s.Type)
+	case s.scaled() && s.scaleCount != 1 && s.scaleCount != Experts(s.Tensor):
+		return fmt.Errorf("tensor %q has %d scales for %d matrices", s.Name, s.scaleCount, Experts(s.Tensor))
+	case requantize || !s.Type.IsQuantized() || !typ.IsQuantized():
+		return nil
+	case s.Type == typ:
+		return fmt.Errorf("tensor %q is %s with a tensor scale that this file cannot keep; %w", s.Name, s.Type, ErrQuantized)
+	}
+	return fmt.Errorf("tensor %q is already %s; %w", s.Name, s.Type, ErrQuantized)
+}
+
+func (s Source) scale(expert int64) (float32, error) {
+	if !s.scaled() {
+		return 1, nil
+	}
+	scales, err := s.scales()
+	if err != nil {
+		return 0, err
+	}
+	return scales[expert%int64(len(scales))], nil
+}
+
+// Read fills dst with whole rows of one expert, from the stack's row first on.
+func (s Source) Read(first int64, dst []float32) error {
+	if err := codec.ReadRows(s.Tensor, first, int64(len(dst))/s.Cols(), dst); err != nil || !s.scaled() {
+		return err
+	}
+	scale, err := s.scale(first / s.ExpertRows())
+	for i := range dst {
+		dst[i] *= scale
+	}
+	return err
+}
+
+var buffers = sync.Pool{New: func() any { return new([]byte) }}
+
+// withStored lends use the bytes of n rows.
+func (s Source) withStored(first, n int64, use func([]byte) error) error {
+	buffer := buffers.Get().(*[]byte)
+	defer buffers.Put(buffer)
+	size := int(n * s.RowBytes())
+	*buffer = slices.Grow((*buffer)[:0], size)[:size]
+	if err := s.Rows.ReadRows(first, n, *buffer); err != nil {
+		return err
+	}
+	return use(*buffer)
+}
+
+// locate adds to a codec's complaint about the rows from first on where in t it is.
+func locate(t tensor.Tensor, first int64, err error) error {
+	var bad *codec.ValueError
+	if !errors.As(err, &bad) {
+		return err
+	}
+	name := fmt.Sprintf("%q", t.Name)
+	if spans := t.Origin.Spans; len(spans) == 1 {
+		name = fmt.Sprintf("%s (%q in %s)", name, spans[0].Tensor, spans[0].File.Name())
+	}
+	return fmt.Errorf("tensor %s holds %g at row %d, column %d, which cannot be encoded: check the source's download, or the training run that made it",
+		name, bad.Value, first+bad.Index/t.Cols(), bad.Index%t.Cols())
+}
+
+// refuseNaN makes reading a float tensor fail on values that are not finite.
+func refuseNaN(t tensor.Tensor) tensor.Tensor {
+	if !t.Type.IsFloat() {
+		return t
+	}
+	source := t
+	t.Rows = tensor.RowsFunc(func(first, n int64, dst []byte) error {
+		if err := source.Rows.ReadRows(first, n, dst); err != nil {
+			return err
+		}
+		_, err := codec.AbsMax(source.Type, dst[:n*source.RowBytes()])
+		return locate(source, first, err)
+	})
+	return t
+}
