@@ -5,7 +5,6 @@ import (
 	"encoding/binary"
 	"math"
 	"slices"
-	"strconv"
 	"sync"
 
 	"github.com/ingot-build/ingot/internal/parallel"
@@ -25,7 +24,6 @@ type encoder struct {
 	importance [][]float32
 	// scales finds each expert's tensor scale once, or is nil.
 	scales []func() (float32, error)
-	ledger ledger
 }
 
 // tensors returns the quantized tensor, and its tensor scale if it has one.
@@ -87,19 +85,24 @@ func (e *encoder) readScales(_, _ int64, dst []byte) error {
 
 // ReadRows encodes rows on the calling goroutine.
 func (e *encoder) ReadRows(first, n int64, dst []byte) error {
+	_, _, err := e.MeasureRows(first, n, dst)
+	return err
+}
+
+// MeasureRows is ReadRows, and sums the squares of the rows' errors and values.
+func (e *encoder) MeasureRows(first, n int64, dst []byte) (squaredError, squaredNorm float64, err error) {
 	var sums codec.Stats
 	rows, rowBytes := e.source.ExpertRows(), e.typ.Bytes(e.source.Cols())
 	for row := first; row < first+n; {
 		count := min(e.slabRows(), first+n-row, rows-row%rows)
 		stats, err := e.encode(row, count, dst[(row-first)*rowBytes:][:count*rowBytes])
 		if err != nil {
-			return locate(e.source.Tensor, row, err)
+			return 0, 0, locate(e.source.Tensor, row, err)
 		}
 		sums.Add(stats)
 		row += count
 	}
-	e.ledger.record(first, n, sums)
-	return nil
+	return sums.SquaredError, sums.SquaredNorm, nil
 }
 
 func (e *encoder) options(expert int64) (opts codec.Options, err error) {
@@ -131,43 +134,4 @@ func (e *encoder) encode(first, n int64, dst []byte) (stats codec.Stats, err err
 		return err
 	})
 	return stats, err
-}
-
-// A ledger keeps the error of each run of rows, and adds them up in row order, so
-// that neither the order of reads nor a repeated read changes the sum.
-type ledger struct {
-	mu   sync.Mutex
-	runs map[int64]run
-}
-
-type run struct {
-	rows  int64
-	stats codec.Stats
-}
-
-func (l *ledger) record(first, rows int64, stats codec.Stats) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if l.runs == nil {
-		l.runs = map[int64]run{}
-	}
-	// The longest run wins: a reader of whole tensors continues where it ends.
-	if rows > l.runs[first].rows {
-		l.runs[first] = run{rows, stats}
-	}
-}
-
-func (l *ledger) relativeError(rows int64) (float64, bool) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	var sums codec.Stats
-	for row := int64(0); row < rows; row += l.runs[row].rows {
-		if l.runs[row].rows == 0 {
-			return 0, false
-		}
-		sums.Add(l.runs[row].stats)
-	}
-	// Later digits depend on where the runs were cut.
-	rounded, err := strconv.ParseFloat(strconv.FormatFloat(sums.RelativeError(), 'g', 4, 64), 64)
-	return rounded, err == nil
 }

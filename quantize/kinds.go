@@ -68,7 +68,7 @@ var keptPartsByArchitecture = map[string][]string{
 		"ssm_g_b.weight", "ssm_beta.weight", "attn_kv_a_mqa.weight", "attn_k_b.weight", "attn_v_b.weight",
 	}, indexerParts...),
 	"inkling2":       inklingParts,
-	"inkling2-loop":  inklingParts,
+	"inkling2_loop":  inklingParts,
 	"kimi-k31":       indexerParts,
 	"limite":         {"attn_gate.weight", "attn_ve_gate.weight", "mudd_"},
 	"metis16":        {"^depth_mem_", "^cont_", "stream_embd", "attn_pass_lora", "ffn_exp_embd", "hc_"},

@@ -162,13 +162,3 @@ func (p *Plan) describe(fileType uint32) {
 		metadata.Set(imatrixKeyStem+"chunks_count", uint32(imatrix.Chunks))
 	}
 }
-
-// Error returns a tensor's RMS error over its RMS value, to four digits. It is
-// known once every row of a tensor that the plan encodes has been read.
-func (p *Plan) Error(name string) (relative float64, known bool) {
-	e := p.encoders[name]
-	if e == nil {
-		return 0, false
-	}
-	return e.ledger.relativeError(e.source.RowCount())
-}
