@@ -1,0 +1,113 @@
+package convert
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/ingot-build/ingot/tensor"
+	"github.com/ingot-build/ingot/tokenizer"
+)
+
+// Version numbers the conversion. A change that moves its bytes raises it.
+const Version = 1
+
+// Options choose what a conversion yields.
+type Options struct {
+	// Type is the type of matrices: F32, F16 or BF16. Nil keeps each as stored,
+	// and expands FP8 and integer weights to BF16. NVFP4 always stays NVFP4.
+	Type *tensor.Type
+	// NoMTP leaves the MTP head out.
+	NoMTP bool
+	// PreTokenizer names the split rule of a tokenizer that ingot does not know.
+	PreTokenizer string
+}
+
+// A Result is a converted model, and what its receipt and its user should be told.
+type Result struct {
+	Model *tensor.Model
+	// Dropped names the stored tensors that the model leaves out.
+	Dropped []string
+	// Notes are single lines for the user.
+	Notes []string
+}
+
+// Load opens and converts a checkpoint with the default options.
+func Load(folder tensor.Folder) (*tensor.Model, error) {
+	checkpoint, err := Open(folder)
+	if err != nil {
+		return nil, err
+	}
+	result, err := checkpoint.Convert(Options{})
+	if err != nil {
+		return nil, err
+	}
+	return result.Model, nil
+}
+
+// Convert plans the language model, with its MTP head if the shards hold one.
+func (c *Checkpoint) Convert(options Options) (*Result, error) {
+	result, err := c.convert(options)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", c.Folder.Name(), err)
+	}
+	return result, nil
+}
+
+func (c *Checkpoint) convert(options Options) (*Result, error) {
+	if options.Type != nil && !options.Type.IsFloat() {
+		return nil, fmt.Errorf("conversion writes f32, f16 or bf16; for %v, quantize", *options.Type)
+	}
+	result := &Result{Model: &tensor.Model{}}
+	stored, weights, head := c.Part(Trunk), c.Config.TrunkWeights(), c.Part(Head)
+	result.drop(c.Part(Vision))
+	switch {
+	case options.NoMTP:
+		result.drop(head)
+		head = nil
+	case head != nil:
+		stored, weights = append(stored, head...), append(weights, c.Config.HeadWeights()...)
+	case c.Config.DeclaredHeads > 0:
+		result.Notes = append(result.Notes, ConfigName+" declares an MTP head but the shards hold none, so the model has none; ingot graft adds one")
+	}
+	m := newMapper(c.Config, options.Type, stored)
+	if err := m.convert(weights); err != nil {
+		return nil, err
+	}
+	model := result.Model
+	model.Tensors, result.Dropped = m.converted, append(result.Dropped, m.dropped...)
+	if c.Config.Rope.Type == "llama3" {
+		model.Tensors = append(model.Tensors, llama3Divisors(c.Config))
+	}
+	SortTensors(model.Tensors)
+
+	if err := c.describe(model); err != nil {
+		return nil, err
+	}
+	vocabulary, err := tokenizer.Metadata(c.Folder, int(c.Config.Vocabulary))
+	if err != nil {
+		return nil, err
+	}
+	model.Metadata = append(model.Metadata, vocabulary...)
+	if head != nil {
+		DeclareHead(model, true)
+	}
+	return result, nil
+}
+
+func (r *Result) drop(tensors []tensor.Tensor) {
+	for _, t := range tensors {
+		r.Dropped = append(r.Dropped, t.Name)
+	}
+}
+
+// SortTensors puts tensors in llama-quantize's order: those outside the blocks,
+// then block by block, each by name.
+func SortTensors(tensors []tensor.Tensor) {
+	slices.SortFunc(tensors, func(a, b tensor.Tensor) int {
+		aBlock, aRest := tensor.BlockOf(a.Name)
+		bBlock, bRest := tensor.BlockOf(b.Name)
+		return cmp.Or(cmp.Compare(aBlock, bBlock), strings.Compare(aRest, bRest))
+	})
+}

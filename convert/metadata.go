@@ -1,0 +1,151 @@
+package convert
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"slices"
+
+	"github.com/ingot-build/ingot/safetensors"
+	"github.com/ingot-build/ingot/tensor"
+)
+
+const (
+	recurrentKey = "attention.recurrent_layers"
+	headsKey     = "nextn_predict_layers"
+)
+
+// A setter sets a key under some prefix. It stores an int or int64 as GGUF's
+// usual uint32, and a float64 as float32.
+type setter func(key string, value any)
+
+func setterOf(model *tensor.Model, prefix string) setter {
+	return func(key string, value any) {
+		switch number := value.(type) {
+		case int:
+			value = uint32(number)
+		case int64:
+			value = uint32(number)
+		case float64:
+			value = float32(number)
+		}
+		model.Metadata.Set(prefix+key, value)
+	}
+}
+
+// describe sets all metadata but the tokenizer's, as for a model without a head.
+func (c *Checkpoint) describe(model *tensor.Model) error {
+	config := c.Config
+	general := setterOf(model, "general.")
+	general("architecture", config.Architecture())
+	general("type", "model")
+	label := sizeLabel(model.Tensors, config)
+	general("name", config.architecture.title+" "+label)
+	general("size_label", label)
+	if err := describeSampling(c.Folder, general); err != nil {
+		return err
+	}
+
+	set := setterOf(model, model.Key(""))
+	set("block_count", config.Layers)
+	set("context_length", config.Context)
+	set("embedding_length", config.Hidden)
+	if config.Intermediate > 0 {
+		set("feed_forward_length", config.Intermediate)
+	}
+	set("attention.head_count", config.Heads)
+	set("attention.head_count_kv", config.KVHeads)
+	set("attention.key_length", config.HeadSize)
+	set("attention.value_length", config.HeadSize)
+	set("attention.layer_norm_rms_epsilon", config.NormEpsilon)
+	describeRope(config, set)
+	if config.architecture.describe != nil {
+		config.architecture.describe(config, set)
+	}
+	describeTypes(model)
+	return nil
+}
+
+// DeclareHead makes a model's metadata say that one MTP block follows its
+// trunk, or that none does.
+func DeclareHead(model *tensor.Model, present bool) {
+	set := setterOf(model, model.Key(""))
+	trunk, _ := model.Blocks()
+	blocks := trunk
+	model.Metadata.Delete(model.Key(headsKey))
+	if present {
+		blocks++
+		set(headsKey, 1)
+	}
+	set("block_count", blocks)
+	if recurrent, ok := tensor.Lookup[[]bool](model.Metadata, model.Key(recurrentKey)); ok && len(recurrent) >= trunk {
+		set(recurrentKey, slices.Concat(recurrent[:trunk], make([]bool, blocks-trunk)))
+	}
+}
+
+// describeTypes names the file after NVFP4 if it holds any, and otherwise after
+// the float type of most of its matrices' values.
+func describeTypes(model *tensor.Model) {
+	values := map[tensor.Type]int64{}
+	for _, t := range model.Tensors {
+		values[t.Type] += t.Values()
+	}
+	fileType := 0
+	switch {
+	case values[tensor.NVFP4] > 0:
+		fileType = 39
+	case values[tensor.BF16] > max(values[tensor.F16], values[tensor.F32]):
+		fileType = 32
+	case values[tensor.F16] > values[tensor.F32]:
+		fileType = 1
+	}
+	general := setterOf(model, "general.")
+	general("file_type", fileType)
+	general("quantization_version", 2)
+}
+
+// sizeLabel counts the trunk's parameters, as in "9.0B" or "35B".
+func sizeLabel(tensors []tensor.Tensor, config *Config) string {
+	var count float64
+	for _, t := range tensors {
+		if block, _ := tensor.BlockOf(t.Name); block < config.Layers {
+			count += float64(t.Values())
+		}
+	}
+	unit := 0
+	for count /= 1000; count >= 999.5 && unit < 3; count /= 1000 {
+		unit++
+	}
+	if count < 9.95 {
+		return fmt.Sprintf("%.1f%c", count, "KMBT"[unit])
+	}
+	return fmt.Sprintf("%.0f%c", count, "KMBT"[unit])
+}
+
+func describeSampling(folder tensor.Folder, general setter) error {
+	var sampling struct {
+		TopK        *int32   `json:"top_k"`
+		TopP        *float32 `json:"top_p"`
+		MinP        *float32 `json:"min_p"`
+		Temperature *float32 `json:"temperature"`
+	}
+	if err := readOptionalJSON(folder, "generation_config.json", &sampling); err != nil {
+		return err
+	}
+	setPresent(general, "sampling.top_k", sampling.TopK)
+	setPresent(general, "sampling.top_p", sampling.TopP)
+	setPresent(general, "sampling.min_p", sampling.MinP)
+	setPresent(general, "sampling.temp", sampling.Temperature)
+	return nil
+}
+
+func readOptionalJSON(folder tensor.Folder, name string, value any) error {
+	file, err := folder.Open(name)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	return safetensors.ReadJSON(file, value)
+}
