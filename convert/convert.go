@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/ingot-build/ingot/gguf"
 	"github.com/ingot-build/ingot/tensor"
 	"github.com/ingot-build/ingot/tokenizer"
 )
@@ -33,8 +34,16 @@ type Result struct {
 	Notes []string
 }
 
-// Load opens and converts a checkpoint with the default options.
-func Load(folder tensor.Folder) (*tensor.Model, error) {
+// Load opens any source as a model: the named GGUF file of the folder, whole or
+// split, or for an empty name the folder's checkpoint with the default options.
+func Load(folder tensor.Folder, file string) (*tensor.Model, error) {
+	if file != "" {
+		model, err := gguf.Open(folder, file)
+		if err != nil {
+			return nil, err
+		}
+		return Normalize(model)
+	}
 	checkpoint, err := Open(folder)
 	if err != nil {
 		return nil, err
@@ -85,7 +94,9 @@ func (c *Checkpoint) convert(options Options) (*Result, error) {
 	if err := c.describe(model); err != nil {
 		return nil, err
 	}
-	vocabulary, err := tokenizer.Metadata(c.Folder, int(c.Config.Vocabulary))
+	vocabulary, err := tokenizer.FromCheckpoint(c.Folder, tokenizer.Options{
+		Rows: int(c.Config.Vocabulary), Architecture: c.Config.Architecture(), Pre: options.PreTokenizer,
+	})
 	if err != nil {
 		return nil, err
 	}
