@@ -80,8 +80,9 @@ func (s *Set) NewLayout(form Form) *Layout {
 	l := &Layout{lanes: s.BlockPanel, Factor: 1, shape: shape{
 		bits: bits.Len(uint(len(form.Levels) - 1)), groups: RunValues / form.GroupValues,
 		scales: form.Scales, hasMin: form.HasMin,
-		lookup: highest-lowest >= len(form.Levels), wide: highest-lowest > 63,
+		lookup: highest-lowest >= len(form.Levels),
 	}}
+	l.wide = l.bits == 8 || l.lookup && highest-lowest > 31
 	offset := -lowest
 	if l.wide && !s.unsignedBytes {
 		offset = 0

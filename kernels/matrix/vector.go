@@ -83,7 +83,7 @@ func (s *Set) Find(x []float32, floor float32) int {
 }
 
 // Exp sets dst to exp(factor·(x - shift)) and returns its sum. Exponents must be
-// below 88; those below -87 give 0. The relative error is below 3e-7 plus what
+// below 88; those below -88 give 0. The relative error is below 3e-7 plus what
 // rounding the exponent to float32 costs.
 func (s *Set) Exp(dst, x []float32, shift, factor float32) float64 {
 	const longestFloat32Sum = 1024
