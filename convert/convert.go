@@ -25,6 +25,13 @@ type Options struct {
 	PreTokenizer string
 }
 
+func (o Options) check() error {
+	if o.Type != nil && !o.Type.IsFloat() {
+		return fmt.Errorf("conversion writes f32, f16 or bf16; for %v, quantize", *o.Type)
+	}
+	return nil
+}
+
 // A Result is a converted model, and what its receipt and its user should be told.
 type Result struct {
 	Model *tensor.Model
@@ -65,8 +72,8 @@ func (c *Checkpoint) Convert(options Options) (*Result, error) {
 }
 
 func (c *Checkpoint) convert(options Options) (*Result, error) {
-	if options.Type != nil && !options.Type.IsFloat() {
-		return nil, fmt.Errorf("conversion writes f32, f16 or bf16; for %v, quantize", *options.Type)
+	if err := options.check(); err != nil {
+		return nil, err
 	}
 	result := &Result{Model: &tensor.Model{}}
 	stored, weights, head := c.Part(Trunk), c.Config.TrunkWeights(), c.Part(Head)
