@@ -159,8 +159,7 @@ func (b *Backend) attend(w *worker, a *attention, out, in view, s stretch, head 
 	size, sharing := a.HeadSize, a.Heads/a.KVHeads
 	rows, seen, queryCols := s.rows*sharing, s.position+s.rows, a.QueryCols()/a.Heads
 	vectors := matrix.Rows{Values: w.floats[0].take(rows * size), Stride: size}
-	scores := matrix.Rows{Stride: roundUp(seen, pageTokens) + rowPadding}
-	scores.Values = w.floats[1].take(rows * scores.Stride)
+	scores := w.rows(1, rows, roundUp(seen, pageTokens))
 	totals := w.floats[2].take(rows)
 	query := func(i int) []float32 { return in.row(s.row + i/sharing)[(head*sharing+i%sharing)*queryCols:] }
 

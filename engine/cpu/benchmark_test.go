@@ -59,6 +59,7 @@ func BenchmarkMatMul(b *testing.B) {
 				for _, rows := range []int{1, 4, 32, 144} {
 					dst, in := device.NewMatrix(rows, outputs), backend.Input{X: device.noise(rows, inputs)}
 					b.Run(fmt.Sprint("rows=", rows), func(b *testing.B) {
+						device.MatMul(dst, in, w) // The first write to dst maps its pages.
 						for b.Loop() {
 							device.MatMul(dst, in, w)
 						}

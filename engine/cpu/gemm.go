@@ -47,22 +47,25 @@ func transposedIf(m backend.Matrix, transposed bool) backend.Matrix {
 type block struct{ row, col, rows, cols int }
 
 func (b *Backend) gemmBlock(w *worker, p *backend.Product, c block, depth int) {
-	lanes := b.kernels.FloatPanel
-	sums := matrix.Rows{Values: w.floats[0].take(c.rows * (gemmCols + rowPadding)), Stride: gemmCols + rowPadding}
-	left := matrix.Rows{Values: w.floats[1].take(c.rows * (gemmDepth + rowPadding)), Stride: gemmDepth + rowPadding}
-	right := matrix.Rows{Values: w.floats[2].take(gemmDepth * lanes), Stride: lanes}
+	lanes, step := b.kernels.FloatPanel, gemmDepth
+	panel := matrix.Panel{Element: matrix.Float32, Stride: 4 * lanes}
+	if p.Coarse && b.kernels.HasCoarse {
+		panel.Element, step = matrix.Coarse, 2*gemmDepth
+	}
+	sums := w.rows(0, c.rows, gemmCols)
+	left, right := w.rows(1, c.rows, gemmDepth), matrix.Rows{Values: w.floats[2].take(gemmDepth * lanes), Stride: lanes}
+	panel.Data = matrix.View[byte](right.Values)
 	if depth == 0 {
 		clear(sums.Values)
 	}
-	for k := 0; k < depth; k += gemmDepth {
-		n := min(gemmDepth, depth-k)
-		b.gather(left, p.A, p.TransposeA, block{c.row, k, c.rows, n})
+	for k := 0; k < depth; k += step {
+		n := min(step, depth-k)
+		panel.Depth = b.pack(w, left, operand{viewOf(p.A), p.TransposeA, true, panel.Element}, block{c.row, k, c.rows, n})
 		for col := 0; col < c.cols; col += lanes {
 			if c.cols-col < lanes {
 				clear(right.Values)
 			}
-			b.gather(right, p.B, p.TransposeB, block{k, c.col + col, n, min(lanes, c.cols-col)})
-			panel := matrix.Panel{Data: matrix.View[byte](right.Values), Stride: 4 * lanes, Depth: n}
+			b.pack(w, right, operand{viewOf(p.B), p.TransposeB, false, panel.Element}, block{k, c.col + col, n, min(lanes, c.cols-col)})
 			b.kernels.MulPanel(sums.From(0, col), left, c.rows, panel, k > 0)
 		}
 	}
@@ -78,15 +81,62 @@ func (b *Backend) gemmBlock(w *worker, p *backend.Product, c block, depth int) {
 	}
 }
 
-// gather copies a block of m, or of its transpose, to dst.
-func (b *Backend) gather(dst matrix.Rows, m backend.Matrix, transposed bool, at block) {
-	src := viewOf(m)
-	if transposed {
-		b.kernels.Transpose(matrix.View[uint32](dst.Values), dst.Stride,
-			matrix.View[uint32](src.From(at.col, at.row).Values), src.Stride, at.cols, at.rows)
-		return
+// An operand is one side of a product.
+type operand struct {
+	view
+	transposed, isLeft bool
+	element            matrix.Element
+}
+
+// pack copies a block of an operand to dst, and returns its depth in words.
+func (b *Backend) pack(w *worker, dst matrix.Rows, m operand, at block) (depth int) {
+	if m.transposed {
+		at = block{at.col, at.row, at.cols, at.rows}
 	}
-	for row := range at.rows {
-		copy(dst.Values[row*dst.Stride:], src.row(at.row + row)[at.col:][:at.cols])
+	src, depthIsAlongRows := m.From(at.row, at.col), m.isLeft != m.transposed
+	switch {
+	case m.element == matrix.Coarse && m.transposed:
+		pairs := w.rows(3, at.rows, roundUp(at.cols, 16))
+		src, at = pairs, b.pair(w, pairs, src, at, depthIsAlongRows)
+	case m.element == matrix.Coarse:
+		at = b.pair(w, dst, src, at, depthIsAlongRows)
+	case !m.transposed:
+		for row := range at.rows {
+			copy(dst.Values[row*dst.Stride:], src.Values[row*src.Stride:][:at.cols])
+		}
 	}
+	if m.transposed {
+		b.kernels.Transpose(matrix.View[uint32](dst.Values), dst.Stride, matrix.View[uint32](src.Values), src.Stride, at.rows, at.cols)
+	}
+	if depthIsAlongRows {
+		return at.cols
+	}
+	return at.rows
+}
+
+// pair rounds src to pairs of neighbours, along its rows or across them, and returns
+// their extent. It fills up dst's rows to a multiple of 16 words.
+func (b *Backend) pair(w *worker, dst, src matrix.Rows, size block, along bool) block {
+	padded := func(row, width int) []float32 {
+		if row < size.rows && width == size.cols {
+			return src.Values[row*src.Stride:][:width]
+		}
+		values := w.floats[4].take(2 * width)[row%2*width:][:width]
+		if clear(values); row < size.rows {
+			copy(values, src.Values[row*src.Stride:][:size.cols])
+		}
+		return values
+	}
+	if along {
+		width := roundUp(size.cols, 32)
+		for row := range size.rows {
+			b.kernels.PairAlong(dst.Values[row*dst.Stride:][:width/2], padded(row, width))
+		}
+		return block{rows: size.rows, cols: ceilDiv(size.cols, 2)}
+	}
+	width := roundUp(size.cols, 16)
+	for row := 0; row < size.rows; row += 2 {
+		b.kernels.PairAcross(dst.Values[row/2*dst.Stride:][:width], padded(row, width), padded(row+1, width))
+	}
+	return block{rows: ceilDiv(size.rows, 2), cols: size.cols}
 }

@@ -167,8 +167,7 @@ func (b *Backend) prepare(p *product, in *input, rows, sharing int) {
 
 // multiplyColumns computes n of a part's outputs, from first on, for one group.
 func (b *Backend) multiplyColumns(w *worker, p *product, g group, part *part, first, n int) {
-	stride := roundUp(n, part.lanes) + rowPadding
-	sums := matrix.Rows{Values: w.floats[0].take(g.rows * stride), Stride: stride}
+	sums := w.rows(0, g.rows, roundUp(n, part.lanes))
 	if part.layout == nil {
 		b.sumFloats(sums, p, g, part, first, n)
 	} else {
@@ -181,7 +180,7 @@ func (b *Backend) multiplyColumns(w *worker, p *product, g group, part *part, fi
 	}
 	for row := range g.rows {
 		out := p.dst.row(pick(p.order, g.first+row))[part.first+first:][:n]
-		if sum := sums.Values[row*stride:][:n]; p.add {
+		if sum := sums.Values[row*sums.Stride:][:n]; p.add {
 			b.kernels.AddScaled(out, sum, part.scales[g.expert])
 		} else {
 			b.kernels.Scale(out, sum, part.scales[g.expert])

@@ -4,6 +4,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/ingot-build/ingot/kernels/matrix"
 )
 
 // patience is how long a thread polls before it sleeps. It spans the gaps between
@@ -12,9 +14,14 @@ const patience = 60 * time.Microsecond
 
 // A worker is one thread's working space.
 type worker struct {
-	floats [3]buffer[float32]
+	floats [5]buffer[float32]
 	halves buffer[uint16]
 	bytes  buffer[byte]
+}
+
+// rows returns working space i as a matrix whose rows fall in different cache sets.
+func (w *worker) rows(i, rows, cols int) matrix.Rows {
+	return matrix.Rows{Values: w.floats[i].take(rows * (cols + rowPadding)), Stride: cols + rowPadding}
 }
 
 // A pool runs numbered jobs. The caller works too, and never waits for a thread

@@ -16,6 +16,9 @@ const (
 	Half
 	// BrainPairs is BF16, with two steps of depth side by side in 32 bits.
 	BrainPairs
+	// Coarse has pairs of BF16 on both sides of the product, and counts depth in
+	// pairs. Only sets with HasCoarse multiply it.
+	Coarse
 	elementCount
 )
 
@@ -81,6 +84,15 @@ func (s *Set) MulPanel(c, a Rows, rows int, b Panel, resume bool) {
 			data, b.Stride, lines, b.Ahead, resume)
 		row += n
 	}
+}
+
+// PairAlong rounds x[2i] and x[2i+1] into Coarse pair i of dst, which is a multiple
+// of 16 long and may be x.
+func (s *Set) PairAlong(dst, x []float32) { s.pairAlong(dst[:whole(dst)], x[:2*len(dst)]) }
+
+// PairAcross does so with x[i] and y[i].
+func (s *Set) PairAcross(dst, x, y []float32) {
+	s.pairAcross(dst[:whole(dst)], x[:len(dst)], y[:len(dst)])
 }
 
 func portableFloats(element Element, rows int) floatKernel {

@@ -70,6 +70,8 @@ func (s *Set) useAVX512() {
 	s.convolve = convolveAVX512
 	s.toHalf = toHalfAVX512
 	s.FloatPanel = 64
+	s.pairAlong = pairAlongAVX512
+	s.pairAcross = pairAcrossAVX512
 	s.floats[Float32][0] = mulFloat32x1AVX512
 	s.floats[Float32][1] = mulFloat32x2AVX512
 	s.floats[Float32][2] = mulFloat32x3AVX512
@@ -88,6 +90,12 @@ func (s *Set) useAVX512() {
 	s.floats[BrainPairs][3] = mulBrainPairsx4AVX512
 	s.floats[BrainPairs][4] = mulBrainPairsx5AVX512
 	s.floats[BrainPairs][5] = mulBrainPairsx6AVX512
+	s.floats[Coarse][0] = mulCoarsex1AVX512
+	s.floats[Coarse][1] = mulCoarsex2AVX512
+	s.floats[Coarse][2] = mulCoarsex3AVX512
+	s.floats[Coarse][3] = mulCoarsex4AVX512
+	s.floats[Coarse][4] = mulCoarsex5AVX512
+	s.floats[Coarse][5] = mulCoarsex6AVX512
 	s.BlockPanel, s.unsignedBytes = 32, true
 	s.blocks = map[shape]blockKernel{}
 	s.blocks[shape{4, 1, HalfScales, false, false, false}] = mulQ40AVX512
@@ -280,6 +288,12 @@ func convolveAVX512(dst, taps, x0, x1, x2, x3 []float32)
 func toHalfAVX512(dst []uint16, x []float32)
 
 //go:noescape
+func pairAlongAVX512(dst, x []float32)
+
+//go:noescape
+func pairAcrossAVX512(dst, x, y []float32)
+
+//go:noescape
 func mulFloat32x1AVX512(c []float32, cStride int, a []float32, aStride int, b []byte, bStride, lines, ahead int, resume bool)
 
 //go:noescape
@@ -332,6 +346,24 @@ func mulBrainPairsx5AVX512(c []float32, cStride int, a []float32, aStride int, b
 
 //go:noescape
 func mulBrainPairsx6AVX512(c []float32, cStride int, a []float32, aStride int, b []byte, bStride, lines, ahead int, resume bool)
+
+//go:noescape
+func mulCoarsex1AVX512(c []float32, cStride int, a []float32, aStride int, b []byte, bStride, lines, ahead int, resume bool)
+
+//go:noescape
+func mulCoarsex2AVX512(c []float32, cStride int, a []float32, aStride int, b []byte, bStride, lines, ahead int, resume bool)
+
+//go:noescape
+func mulCoarsex3AVX512(c []float32, cStride int, a []float32, aStride int, b []byte, bStride, lines, ahead int, resume bool)
+
+//go:noescape
+func mulCoarsex4AVX512(c []float32, cStride int, a []float32, aStride int, b []byte, bStride, lines, ahead int, resume bool)
+
+//go:noescape
+func mulCoarsex5AVX512(c []float32, cStride int, a []float32, aStride int, b []byte, bStride, lines, ahead int, resume bool)
+
+//go:noescape
+func mulCoarsex6AVX512(c []float32, cStride int, a []float32, aStride int, b []byte, bStride, lines, ahead int, resume bool)
 
 //go:noescape
 func mulQ40AVX512(c []float32, cStride int, x []Run, rows int, panel []byte, levels *[256]uint8)

@@ -11,17 +11,21 @@ import "unsafe"
 
 // A Set is the kernels for one instruction set.
 type Set struct {
-	// Name is "avx512", "avx2", "neon" or "portable".
+	// Name is "avx512-bf16", "avx512", "avx2", "neon" or "portable".
 	Name string
 	// FloatPanel and BlockPanel are the numbers of outputs that float and
 	// quantized weights interleave.
 	FloatPanel, BlockPanel int
+	// HasCoarse says that the set multiplies Coarse panels, at twice the rate of others.
+	HasCoarse bool
 
 	vectorKernels
-	floats    [elementCount][tileRows]floatKernel
-	transpose func(dst []uint32, dstStride int, src []uint32, srcStride, cols int)
-	blocks    map[shape]blockKernel
-	quantize  func(dst []Run, stride int, x []float32, correction *correction)
+	pairAlong  func(dst, x []float32)
+	pairAcross func(dst, x, y []float32)
+	floats     [elementCount][tileRows]floatKernel
+	transpose  func(dst []uint32, dstStride int, src []uint32, srcStride, cols int)
+	blocks     map[shape]blockKernel
+	quantize   func(dst []Run, stride int, x []float32, correction *correction)
 	// unsignedBytes says that block kernels take 8-bit levels as 0 to 255.
 	unsignedBytes bool
 	deltaStrip    int
@@ -42,7 +46,7 @@ func portable() *Set {
 		vectorKernels: portableVectors, transpose: transposeEight, quantize: quantize,
 		deltaStrip: portablePanel, delta: delta,
 	}
-	for element := range elementCount {
+	for element := range Coarse {
 		for rows := range tileRows {
 			s.floats[element][rows] = portableFloats(element, rows+1)
 		}

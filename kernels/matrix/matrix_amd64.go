@@ -18,5 +18,11 @@ func vectorSets() []*Set {
 	avx512 := avx2
 	avx512.Name = "avx512"
 	avx512.useAVX512()
-	return []*Set{&avx512, &avx2}
+	// Intel's processors run VDPBF16PS no faster than two multiply-adds.
+	if !cpuid.CPU.Supports(cpuid.AVX512BF16) || cpuid.CPU.VendorID != cpuid.AMD {
+		return []*Set{&avx512, &avx2}
+	}
+	bf16 := avx512
+	bf16.Name, bf16.HasCoarse = "avx512-bf16", true
+	return []*Set{&bf16, &avx512, &avx2}
 }

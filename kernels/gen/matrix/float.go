@@ -15,7 +15,12 @@ func (k isa) floatVectors() int { return k.bytes / 16 }
 
 func (k isa) floatKernels() {
 	fmt.Fprintf(k.setup, "s.FloatPanel = %d\n", k.floatVectors()*k.lanes())
-	for _, element := range []string{"Float32", "Half", "BrainPairs"} {
+	elements := []string{"Float32", "Half", "BrainPairs"}
+	if k.is512() {
+		elements = append(elements, "Coarse")
+		k.roundings()
+	}
+	for _, element := range elements {
 		for rows := 1; rows <= tileRows; rows++ {
 			k.kernel(fmt.Sprintf("floats[%s][%d]", element, rows-1), fmt.Sprintf("mul%sx%d", element, rows),
 				"(c []float32, cStride int, a []float32, aStride int, b []byte, bStride, lines, ahead int, resume bool)",
@@ -103,7 +108,11 @@ func (t tile) loop() {
 			for row := range t.rows {
 				asm.VBROADCASTSS(a[row].Offset(4*step), t.spare(0))
 				for j := range t.floatVectors() {
-					asm.VFMADD231PS(t.weight(j), t.spare(0), t.sum(row, j))
+					if t.element == "Coarse" {
+						encodeBF16(vdpbf16ps, t.weight(j), t.spare(0), t.sum(row, j))
+					} else {
+						asm.VFMADD231PS(t.weight(j), t.spare(0), t.sum(row, j))
+					}
 				}
 			}
 		}
