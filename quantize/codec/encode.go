@@ -1,11 +1,8 @@
 package codec
 
 import (
-	"encoding/binary"
 	"fmt"
 	"math"
-
-	"github.com/x448/float16"
 
 	"github.com/ingot-build/ingot/tensor"
 )
@@ -55,68 +52,36 @@ func (e *ValueError) Error() string {
 }
 
 // CanEncode reports whether Encode writes the type.
-func CanEncode(typ tensor.Type) bool {
-	_, err := FormatOf(typ)
-	return typ.IsFloat() || err == nil
-}
+func CanEncode(typ tensor.Type) bool { return typ.IsFloat() || formats[typ] != nil }
 
 // Encode writes src, whole rows of cols values, at the start of dst. Floats
 // round to nearest, ties to even. A value that cannot be stored is a *ValueError.
 func Encode(typ tensor.Type, src []float32, cols int64, dst []byte, opts Options) (Stats, error) {
+	return Transcode(typ, tensor.F32, cast[byte](src), cols, dst, opts)
+}
+
+// Transcode is Encode for rows that are stored as type from. Src and dst must
+// not overlap.
+func Transcode(typ, from tensor.Type, src []byte, cols int64, dst []byte, opts Options) (Stats, error) {
 	if !CanEncode(typ) {
 		return Stats{}, fmt.Errorf("%s: %w", typ, ErrUnsupported)
 	}
-	if cols <= 0 || cols%typ.BlockValues() != 0 || int64(len(src))%cols != 0 || typ.Bytes(int64(len(src))) > int64(len(dst)) {
-		return Stats{}, fmt.Errorf("%d values in rows of %d do not make %d bytes of %s", len(src), cols, len(dst), typ)
-	}
-	if _, err := absMax(src); err != nil {
-		return Stats{}, err
-	}
-	factor := float32(1)
-	if typ == tensor.NVFP4 && opts.TensorScale != 0 {
-		factor = opts.TensorScale
-	}
-	if f, err := FormatOf(typ); err == nil {
-		for i := int64(0); i < int64(len(src)); i += typ.BlockValues() {
-			f.encodePlainly(src[i:][:typ.BlockValues()], factor, dst[typ.Bytes(i):])
+	if !from.IsFloat() {
+		values, err := decodeAll(from, src)
+		if err != nil {
+			return Stats{}, err
 		}
-	} else {
-		narrow(typ, src, dst)
+		return Encode(typ, values, cols, dst, opts)
 	}
-	decoded := make([]float32, len(src))
-	err := Decode(typ, dst, decoded)
-	var stats Stats
-	for i, x := range src {
-		d := float64(float32(decoded[i]*factor) - x)
-		stats.Add(Stats{float64(d * d), float64(float64(x) * float64(x))})
+	count := int64(len(src)) / from.BlockBytes()
+	if count == 0 {
+		return Stats{}, nil
 	}
-	return stats, err
-}
-
-// Transcode is Encode for rows that are stored as type from.
-func Transcode(typ, from tensor.Type, src []byte, cols int64, dst []byte, opts Options) (Stats, error) {
-	values, err := decodeAll(from, src)
-	if err != nil {
-		return Stats{}, err
+	if cols <= 0 || cols%typ.BlockValues() != 0 || int64(len(src))%from.Bytes(cols) != 0 || typ.Bytes(count) > int64(len(dst)) {
+		return Stats{}, fmt.Errorf("%d values in rows of %d do not make %d bytes of %s", count, cols, len(dst), typ)
 	}
-	return Encode(typ, values, cols, dst, opts)
-}
-
-// AbsMax returns the largest magnitude in src. A NaN or an infinity is a *ValueError.
-func AbsMax(typ tensor.Type, src []byte) (float32, error) {
-	values, err := decodeAll(typ, src)
-	if err != nil {
-		return 0, err
-	}
-	return absMax(values)
-}
-
-// TensorScale is the NVFP4 tensor scale for weights of at most that magnitude.
-func TensorScale(absMax float32) float32 {
-	if absMax < 1e-30 {
-		return 1
-	}
-	return absMax / (6 * 448)
+	j := job{typ: typ, from: from, src: src, dst: dst[:typ.Bytes(count)], cols: int(cols), Options: opts}
+	return j.run(formats[typ])
 }
 
 func decodeAll(typ tensor.Type, src []byte) ([]float32, error) {
@@ -124,61 +89,3 @@ func decodeAll(typ tensor.Type, src []byte) ([]float32, error) {
 	return values, Decode(typ, src, values)
 }
 
-func absMax(values []float32) (largest float32, err error) {
-	for i, x := range values {
-		if x-x != 0 {
-			return 0, &ValueError{int64(i), x}
-		}
-		largest = max(largest, x, -x)
-	}
-	return largest, nil
-}
-
-func narrow(typ tensor.Type, src []float32, dst []byte) {
-	for i, x := range src {
-		switch bits := math.Float32bits(x); typ {
-		case tensor.F32:
-			binary.LittleEndian.PutUint32(dst[4*i:], bits)
-		case tensor.F16:
-			binary.LittleEndian.PutUint16(dst[2*i:], float16.Fromfloat32(x).Bits())
-		default:
-			binary.LittleEndian.PutUint16(dst[2*i:], uint16((bits+0x7FFF+bits>>16&1)>>16))
-		}
-	}
-}
-
-// encodePlainly scales each block by its largest magnitude.
-func (f *Format) encodePlainly(x []float32, factor float32, dst []byte) {
-	var b Block
-	lo, hi := f.Levels[0], f.Levels[0]
-	for _, l := range f.Levels {
-		lo, hi = min(lo, l), max(hi, l)
-	}
-	largest, _ := absMax(x)
-	b.Scale = float16.Fromfloat32(largest / float32(hi)).Float32()
-	if f.HasMin {
-		b.Scale, b.Min = 2*b.Scale, float16.Fromfloat32(largest).Float32()
-	}
-	for g := range f.Groups() {
-		group := x[g*f.GroupValues:][:f.GroupValues]
-		b.GroupScales[g], b.GroupMins[g] = 1, 1
-		if f.HasMin && f.Groups() == 1 {
-			b.Min, b.GroupMins[g] = -b.Min, -1
-		}
-		scale, minimum := f.Grid(&b, g)
-		largest, _ = absMax(group)
-		for f.scaleAt < 0 && scale*12*factor < largest && (b.GroupScales[g] < 0x7E || f.Type == tensor.MXFP4) {
-			b.GroupScales[g]++
-			scale, _ = f.Grid(&b, g)
-		}
-		for i, v := range group {
-			best := float32(math.MaxFloat32)
-			for code, level := range f.Levels {
-				if d := (scale*float32(level)-minimum)*factor - v; d*d < best {
-					best, b.Codes[g*f.GroupValues+i] = d*d, uint8(code)
-				}
-			}
-		}
-	}
-	f.Pack(&b, dst)
-}

@@ -1,0 +1,5 @@
+//go:build !noasm
+
+package encode
+
+func vectorSets() []*Set { return []*Set{&neon} }
