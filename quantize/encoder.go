@@ -43,37 +43,51 @@ func (e *encoder) tensors(scaled bool) []tensor.Tensor {
 	for expert := range Experts(weight) {
 		e.scales = append(e.scales, sync.OnceValues(func() (float32, error) { return e.findScale(expert) }))
 	}
-	scale := e.source.Derive("tensor scale", tensor.RowsFunc(e.readScales))
+	scale := e.source.Derive("tensor scale", scaleRows{e})
 	scale.Name, scale.Type, scale.Shape = tensor.ScaleName(weight.Name), tensor.F32, []int64{Experts(weight)}
 	return []tensor.Tensor{weight, scale}
 }
 
 func (e *encoder) slabRows() int64 { return max(slabValues/e.source.Cols(), 1) }
 
+// eachSlab runs job on all cores.
+func (e *encoder) eachSlab(ctx context.Context, rows int64, job func(first, n int64) error) error {
+	slab := e.slabRows()
+	return parallel.For(ctx, int((rows+slab-1)/slab), func(i int) error {
+		return job(int64(i)*slab, min(slab, rows-int64(i)*slab))
+	})
+}
+
 // findScale reads one expert on all cores, since every other reader waits for it.
 func (e *encoder) findScale(expert int64) (float32, error) {
-	rows, slab := e.source.ExpertRows(), e.slabRows()
-	largest, faults := make([]float32, (rows+slab-1)/slab), make([]error, (rows+slab-1)/slab)
-	err := parallel.For(context.Background(), len(largest), func(i int) error {
-		first := expert*rows + int64(i)*slab
-		return e.source.withStored(first, min(slab, rows-int64(i)*slab), func(stored []byte) error {
-			largest[i], faults[i] = codec.AbsMax(e.source.Type, stored)
-			faults[i] = locate(e.source.Tensor, first, faults[i])
-			return nil
+	rows := e.source.ExpertRows()
+	largest := make([]float32, rows/e.slabRows()+1)
+	err := e.eachSlab(context.Background(), rows, func(at, n int64) error {
+		return e.source.withStored(expert*rows+at, n, func(stored []byte) (err error) {
+			largest[at/e.slabRows()], err = codec.AbsMax(e.source.Type, stored)
+			return locate(e.source.Tensor, expert*rows+at, err)
 		})
 	})
 	if err != nil {
 		return 0, err
 	}
-	if i := slices.IndexFunc(faults, func(err error) bool { return err != nil }); i >= 0 {
-		return 0, faults[i]
-	}
 	factor, err := e.source.scale(expert)
 	return codec.TensorScale(slices.Max(largest) * max(factor, -factor)), err
 }
 
-func (e *encoder) readScales(_, _ int64, dst []byte) error {
-	for i, find := range e.scales {
+// scaleRows is the one row of an encoder's tensor scales.
+type scaleRows struct{ encoder *encoder }
+
+// Assume replaces the scans for the scales, so that a spot check of a few rows need
+// not read the whole matrix. It must come before any read.
+func (r scaleRows) Assume(scales []float32) {
+	for i, scale := range scales[:min(len(scales), len(r.encoder.scales))] {
+		r.encoder.scales[i] = func() (float32, error) { return scale, nil }
+	}
+}
+
+func (r scaleRows) ReadRows(_, _ int64, dst []byte) error {
+	for i, find := range r.encoder.scales {
 		scale, err := find()
 		if err != nil {
 			return err
