@@ -18,6 +18,7 @@ var ErrUnsupported = errors.New("the engine cannot run this model")
 // A family is what an architecture's name says and its tensors do not.
 type family struct {
 	adjacentPairs   bool
+	normedHeads     bool
 	gatedAttention  bool
 	feedForwardNorm string
 }
@@ -25,10 +26,10 @@ type family struct {
 var families = map[string]family{
 	"llama":     {adjacentPairs: true, feedForwardNorm: "ffn_norm"},
 	"qwen2":     {feedForwardNorm: "ffn_norm"},
-	"qwen3":     {feedForwardNorm: "ffn_norm"},
-	"qwen3moe":  {feedForwardNorm: "ffn_norm"},
-	"qwen35":    {gatedAttention: true, feedForwardNorm: "post_attention_norm"},
-	"qwen35moe": {gatedAttention: true, feedForwardNorm: "post_attention_norm"},
+	"qwen3":     {normedHeads: true, feedForwardNorm: "ffn_norm"},
+	"qwen3moe":  {normedHeads: true, feedForwardNorm: "ffn_norm"},
+	"qwen35":    {normedHeads: true, gatedAttention: true, feedForwardNorm: "post_attention_norm"},
+	"qwen35moe": {normedHeads: true, gatedAttention: true, feedForwardNorm: "post_attention_norm"},
 }
 
 // Geometry is a model's sizes, read from its metadata.
@@ -48,7 +49,7 @@ type Geometry struct {
 	Experts, ExpertsUsed int
 	SharedExpert         int
 
-	feedForwardNorm string
+	family
 }
 
 // maxSize is above every count and width of a real model, and low enough that
@@ -93,17 +94,17 @@ func ReadGeometry(model *tensor.Model) (Geometry, error) {
 	}
 	s := sizes{model: model}
 	g := Geometry{
-		Width:           s.required("embedding_length"),
-		Vocabulary:      int(embedding.RowCount()),
-		Context:         s.required("context_length"),
-		Blocks:          s.required("block_count") - s.optional("nextn_predict_layers", 0),
-		Experts:         s.optional("expert_count", 0),
-		feedForwardNorm: kind.feedForwardNorm,
+		Width:      s.required("embedding_length"),
+		Vocabulary: int(embedding.RowCount()),
+		Context:    s.required("context_length"),
+		Blocks:     s.required("block_count") - s.optional("nextn_predict_layers", 0),
+		Experts:    s.optional("expert_count", 0),
+		family:     kind,
 	}
 	_, g.HasHead = model.Tensor(tensor.BlockName(g.Blocks, joinName+".weight"))
 	g.Epsilon, _ = tensor.Lookup[float32](model.Metadata, model.Key("attention.layer_norm_rms_epsilon"))
 	g.readFeedForward(&s)
-	g.readMixers(&s, kind)
+	g.readMixers(&s)
 	if s.err != nil {
 		return Geometry{}, s.err
 	}
@@ -124,14 +125,14 @@ func (g *Geometry) readFeedForward(s *sizes) {
 	}
 }
 
-func (g *Geometry) readMixers(s *sizes, kind family) {
+func (g *Geometry) readMixers(s *sizes) {
 	heads := s.required("attention.head_count")
 	g.Attention = backend.AttentionConfig{
 		Heads:         heads,
 		KVHeads:       s.optional("attention.head_count_kv", heads),
 		HeadSize:      s.optional("attention.key_length", g.Width/heads),
-		Gated:         kind.gatedAttention,
-		AdjacentPairs: kind.adjacentPairs,
+		Gated:         g.gatedAttention,
+		AdjacentPairs: g.adjacentPairs,
 		Epsilon:       g.Epsilon,
 	}
 	if valueHeads := s.optional("ssm.time_step_rank", 0); valueHeads > 0 {

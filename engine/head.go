@@ -100,18 +100,44 @@ type headSource struct {
 	masked bool
 }
 
-func (s *headSource) read(ranks []int32) error {
-	g, err := ReadGeometry(s.model)
+// HeadBlock returns the number of model's MTP block, if that fits a trunk of g's sizes.
+func (g *Geometry) HeadBlock(model *tensor.Model) (int, error) {
+	own, err := ReadGeometry(model)
+	if err != nil {
+		return 0, err
+	}
+	if !own.HasHead {
+		return 0, ErrNoHead
+	}
+	if head, trunk := own.headShape(), g.headShape(); head != trunk {
+		return 0, fmt.Errorf("the head is for %s, and the trunk has %s: use a head that was made for this model", head, trunk)
+	}
+	return own.Blocks, nil
+}
+
+// CheckHead checks the shapes of head's MTP block and of trunk's output, by loading them.
+func CheckHead(device backend.Backend, g *Geometry, head, trunk *tensor.Model) error {
+	output, err := loadOutput(device, g, trunk)
 	if err != nil {
 		return err
 	}
-	if !g.HasHead {
-		return ErrNoHead
+	defer output.Free()
+	source := headSource{model: head, trunk: g, embedded: true}
+	if source.block, err = g.HeadBlock(head); err != nil {
+		return err
 	}
-	if draft, trunk := g.headShape(), s.trunk.headShape(); draft != trunk {
-		return fmt.Errorf("the draft has %s, and the trunk %s: cut the draft from this model", draft, trunk)
+	weights, err := source.load(&replica{device: device, output: output})
+	if err == nil {
+		weights.Free()
 	}
-	s.block, s.targets = g.Blocks, ranks
+	return err
+}
+
+func (s *headSource) read(ranks []int32) (err error) {
+	if s.block, err = s.trunk.HeadBlock(s.model); err != nil {
+		return err
+	}
+	s.targets = ranks
 	var stored tensor.Tensor
 	if stored, s.masked = s.model.Tensor("d2t"); s.masked {
 		if ranks != nil {

@@ -53,8 +53,9 @@ type attention struct {
 
 func loadAttention(l *loader, g *Geometry) *attention {
 	c := g.Attention
-	c.QueryNorm = l.optionalVector("attn_q_norm.weight", c.HeadSize)
-	c.KeyNorm = l.optionalVector("attn_k_norm.weight", c.HeadSize)
+	if g.normedHeads {
+		c.QueryNorm, c.KeyNorm = l.vector("attn_q_norm.weight", c.HeadSize), l.vector("attn_k_norm.weight", c.HeadSize)
+	}
 	kv := c.KVHeads * c.HeadSize
 	return &attention{
 		config: c,
