@@ -41,7 +41,7 @@ var (
 // Read reads the header of a whole model's file. Its tensors read from file on
 // demand. For a file that may be one part of several, use Open.
 func Read(file tensor.File) (*tensor.Model, error) {
-	model, err := readPart(file)
+	model, err := ReadPart(file)
 	if err != nil {
 		return nil, err
 	}
@@ -52,7 +52,8 @@ func Read(file tensor.File) (*tensor.Model, error) {
 	return model, nil
 }
 
-func readPart(file tensor.File) (*tensor.Model, error) {
+// ReadPart is Read for one file of a split model, taken alone and with its split keys.
+func ReadPart(file tensor.File) (*tensor.Model, error) {
 	model, err := (&decoder{file: file}).model()
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", file.Name(), err)

@@ -52,7 +52,7 @@ func openPart(folder tensor.Folder, name string) (*tensor.Model, error) {
 	if err != nil {
 		return nil, err
 	}
-	return readPart(file)
+	return ReadPart(file)
 }
 
 func join(folder tensor.Folder, name string, count int) (*tensor.Model, error) {

@@ -7,6 +7,8 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+
+	"github.com/ingot-build/ingot/internal/atomicfile"
 )
 
 func (s *Snapshot) cachePath(elements ...string) string {
@@ -38,7 +40,7 @@ func (s *Snapshot) cachedCommit(revision string) string {
 // remember stores what only saves a later request, so a read-only cache is no error.
 func (s *Snapshot) remember(path string, data []byte) {
 	if os.MkdirAll(filepath.Dir(path), 0o777) == nil {
-		_ = os.WriteFile(path, data, 0o666)
+		_ = atomicfile.WriteFile(path, data)
 	}
 }
 

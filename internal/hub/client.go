@@ -20,10 +20,10 @@ import (
 
 // A Client reads from and uploads to one Hub.
 type Client struct {
-	endpoint *url.URL
-	cache    string
-	offline  bool
-	token    string
+	endpoint    *url.URL
+	home, cache string
+	offline     bool
+	token       string
 	// implicit says whether reads carry the token too; uploads always do.
 	implicit bool
 
@@ -55,6 +55,7 @@ func New() (*Client, error) {
 	}
 	c := &Client{
 		endpoint:   endpoint,
+		home:       home,
 		cache:      cmp.Or(pathVariable("HF_HUB_CACHE"), pathVariable("HUGGINGFACE_HUB_CACHE"), filepath.Join(home, "hub")),
 		offline:    switchVariable("HF_HUB_OFFLINE"),
 		implicit:   !switchVariable("HF_HUB_DISABLE_IMPLICIT_TOKEN"),
