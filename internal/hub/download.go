@@ -87,8 +87,8 @@ type partial struct {
 	progress func(int64)
 }
 
-// NewHash starts the digest by which the Hub lists a file: SHA-256, or git's SHA-1.
-func (e Entry) NewHash() hash.Hash {
+// newHash starts the digest by which the Hub lists a file: SHA-256, or git's SHA-1.
+func (e Entry) newHash() hash.Hash {
 	if e.SHA256 != "" {
 		return digest.New()
 	}
@@ -107,7 +107,7 @@ func (p *partial) Write(data []byte) (int, error) {
 
 func (p *partial) restart() error {
 	p.progress(-p.size)
-	p.sum, p.size = p.entry.NewHash(), 0
+	p.sum, p.size = p.entry.newHash(), 0
 	_, err := p.Seek(0, io.SeekStart)
 	return errors.Join(err, p.Truncate(0))
 }
@@ -123,7 +123,7 @@ func (f *file) download(ctx context.Context, blob string, progress func(int64)) 
 	if err != nil {
 		return err
 	}
-	p := &partial{File: out, entry: f.entry, sum: f.entry.NewHash(), progress: progress}
+	p := &partial{File: out, entry: f.entry, sum: f.entry.newHash(), progress: progress}
 	if err = errors.Join(f.fill(ctx, p), out.Sync(), out.Close()); err == nil {
 		return os.Rename(out.Name(), blob)
 	}

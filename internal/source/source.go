@@ -200,8 +200,11 @@ func pick(folder tensor.Folder, match string) (string, error) {
 		return match, err
 	}
 	found := slices.DeleteFunc(slices.Clone(names), func(name string) bool {
-		return !strings.Contains(strings.ToLower(name), strings.ToLower(match)) || isSideFile(name, names)
+		return !strings.Contains(strings.ToLower(name), strings.ToLower(match))
 	})
+	if main := slices.DeleteFunc(slices.Clone(found), func(name string) bool { return isSideFile(name, found) }); len(main) > 0 {
+		found = main
+	}
 	switch len(found) {
 	case 0:
 		return "", notFound(fmt.Sprintf("%s has no file with %q in its name; it has %s", folder.Name(), match, some(names)))

@@ -1,0 +1,56 @@
+//go:build peers
+
+package hub
+
+import (
+	"os"
+	"path/filepath"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+
+	"github.com/ingot-build/ingot/internal/fixture"
+	"github.com/ingot-build/ingot/internal/peers"
+)
+
+func officialClient(t *testing.T, args ...string) {
+	t.Helper()
+	t.Setenv("HF_HUB_DISABLE_XET", "1")
+	peers.Run(t, peers.Python(t), append([]string{filepath.Join("testdata", "official_client.py")}, args...)...)
+}
+
+// The official client uploads to the test server and downloads from it, which
+// checks the server; ingot then reads the cache that it left, with no network.
+func TestOfficialClientFillsTheCache(t *testing.T) {
+	server, files, dir := serveUploads(t), modelFiles(), t.TempDir()
+	for name, data := range files {
+		fixture.Must(t, os.MkdirAll(filepath.Dir(filepath.Join(dir, name)), 0o777))
+		fixture.Must(t, os.WriteFile(filepath.Join(dir, name), data, 0o666))
+	}
+	officialClient(t, "upload", model.ID, dir)
+	repo := server.Repo(model.ID)
+	files[".gitattributes"] = repo.Head()[".gitattributes"]
+	if diff := cmp.Diff(files, repo.Head()); diff != "" || !repo.Private {
+		t.Errorf("private %v, files (-want +got):\n%s", repo.Private, diff)
+	}
+	if got := puts(server.TakeLog()); got != 5+1 {
+		t.Errorf("%d PUT requests, want five parts and one whole file", got)
+	}
+	t.Setenv("HF_HUB_OFFLINE", "1")
+	wantFiles(t, open(t), files)
+}
+
+func TestOfficialClientReadsTheCache(t *testing.T) {
+	_, files := serve(t)
+	s := open(t)
+	names, _ := s.List()
+	fixture.Must(t, fetch(t, s, names...))
+	t.Setenv("HF_HUB_OFFLINE", "1")
+	dir := t.TempDir()
+	officialClient(t, "copy", model.ID, dir)
+	for name, want := range files {
+		if got, err := os.ReadFile(filepath.Join(dir, name)); err != nil || !cmp.Equal(want, got) {
+			t.Errorf("%s has other bytes (%v)", name, err)
+		}
+	}
+}
