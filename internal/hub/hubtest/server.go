@@ -89,7 +89,8 @@ func New(tb testing.TB) *Server {
 	hub, storage := httptest.NewServer(s.handler(false, s.serveHub)), httptest.NewServer(s.handler(true, s.serveStorage))
 	tb.Cleanup(hub.Close)
 	tb.Cleanup(storage.Close)
-	s.URL, s.storageURL = hub.URL, storage.URL
+	// The official client tells storage from the Hub by the host's name.
+	s.URL, s.storageURL = hub.URL, strings.Replace(storage.URL, "127.0.0.1", "localhost", 1)
 	return s
 }
 
