@@ -65,7 +65,7 @@ func (e *encoder) findScale(expert int64) (float32, error) {
 	err := e.eachSlab(context.Background(), rows, func(at, n int64) error {
 		return e.source.withStored(expert*rows+at, n, func(stored []byte) (err error) {
 			largest[at/e.slabRows()], err = codec.AbsMax(e.source.Type, stored)
-			return locate(e.source.Tensor, expert*rows+at, err)
+			return Locate(e.source.Tensor, expert*rows+at, err)
 		})
 	})
 	if err != nil {
@@ -111,7 +111,7 @@ func (e *encoder) MeasureRows(first, n int64, dst []byte) (squaredError, squared
 		count := min(e.slabRows(), first+n-row, rows-row%rows)
 		stats, err := e.encode(row, count, dst[(row-first)*rowBytes:][:count*rowBytes])
 		if err != nil {
-			return 0, 0, locate(e.source.Tensor, row, err)
+			return 0, 0, Locate(e.source.Tensor, row, err)
 		}
 		sums.Add(stats)
 		row += count

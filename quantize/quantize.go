@@ -68,7 +68,7 @@ type Plan struct {
 // New plans the quantization of model, which it leaves unchanged.
 func New(model *tensor.Model, opts Options) (*Plan, error) {
 	sorted := model.Clone()
-	slices.SortStableFunc(sorted.Tensors, fileOrder)
+	slices.SortStableFunc(sorted.Tensors, FileOrder)
 	chooser, err := newChooser(sorted, opts)
 	if err != nil {
 		return nil, err
@@ -95,10 +95,10 @@ func New(model *tensor.Model, opts Options) (*Plan, error) {
 	}
 	for _, t := range sorted.Tensors {
 		if p.encoders[t.Name] == nil && !sides.dropped[t.Name] {
-			p.Model.Tensors = append(p.Model.Tensors, refuseNaN(t))
+			p.Model.Tensors = append(p.Model.Tensors, Finite(t))
 		}
 	}
-	slices.SortStableFunc(p.Model.Tensors, fileOrder)
+	slices.SortStableFunc(p.Model.Tensors, FileOrder)
 	p.describe(chooser.mix.fileType)
 	return p, nil
 }
@@ -129,8 +129,8 @@ func (p *Plan) add(t tensor.Tensor, choice Choice, sides *sideTensors) error {
 	return nil
 }
 
-// fileOrder is llama.cpp's: global tensors, then blocks by number, then by name.
-func fileOrder(a, b tensor.Tensor) int {
+// FileOrder is llama.cpp's: global tensors, then blocks by number, then by name.
+func FileOrder(a, b tensor.Tensor) int {
 	blockA, _ := tensor.BlockOf(a.Name)
 	blockB, _ := tensor.BlockOf(b.Name)
 	return cmp.Or(cmp.Compare(blockA, blockB), cmp.Compare(a.Name, b.Name))
@@ -148,17 +148,23 @@ func (p *Plan) describe(fileType uint32) {
 	metadata.Set("general.quantization_version", uint32(2))
 	metadata.Set("general.file_type", fileType)
 
-	metadata.Delete(extraNamesKey)
-	metadata.Delete(fourBitsKey)
-	if names := p.names(func(c Choice) bool { return c.Type == tensor.NVFP4 }); len(names) > 0 && !p.opts.FourBitActivations {
-		metadata.Set(extraNamesKey, names)
-		metadata.Set(fourBitsKey, make([]bool, len(names)))
-	}
+	AskFor8BitActivations(metadata, p.names(func(c Choice) bool { return c.Type == tensor.NVFP4 && !p.opts.FourBitActivations }))
 
 	// llama-quantize also records two local paths under this stem.
 	*metadata = slices.DeleteFunc(*metadata, func(e tensor.Entry) bool { return strings.HasPrefix(e.Key, imatrixKeyStem) })
 	if imatrix := p.opts.Imatrix; imatrix != nil {
 		metadata.Set(imatrixKeyStem+"entries_count", uint32(len(imatrix.Entries)))
 		metadata.Set(imatrixKeyStem+"chunks_count", uint32(imatrix.Chunks))
+	}
+}
+
+// AskFor8BitActivations lists the NVFP4 weights, and no others, whose inputs
+// llama.cpp is not to round to 4 bits on Blackwell.
+func AskFor8BitActivations(metadata *tensor.Metadata, names []string) {
+	metadata.Delete(extraNamesKey)
+	metadata.Delete(fourBitsKey)
+	if len(names) > 0 {
+		metadata.Set(extraNamesKey, names)
+		metadata.Set(fourBitsKey, make([]bool, len(names)))
 	}
 }

@@ -91,8 +91,8 @@ func (s Source) withStored(first, n int64, use func([]byte) error) error {
 	return use(*buffer)
 }
 
-// locate adds to a codec's complaint about the rows from first on where in t it is.
-func locate(t tensor.Tensor, first int64, err error) error {
+// Locate adds to a codec's complaint about the rows from first on where in t it is.
+func Locate(t tensor.Tensor, first int64, err error) error {
 	var bad *codec.ValueError
 	if !errors.As(err, &bad) {
 		return err
@@ -105,8 +105,8 @@ func locate(t tensor.Tensor, first int64, err error) error {
 		name, bad.Value, first+bad.Index/t.Cols(), bad.Index%t.Cols())
 }
 
-// refuseNaN makes reading a float tensor fail on values that are not finite.
-func refuseNaN(t tensor.Tensor) tensor.Tensor {
+// Finite makes reading a float tensor fail on values that are not finite.
+func Finite(t tensor.Tensor) tensor.Tensor {
 	if !t.Type.IsFloat() {
 		return t
 	}
@@ -116,7 +116,7 @@ func refuseNaN(t tensor.Tensor) tensor.Tensor {
 			return err
 		}
 		_, err := codec.AbsMax(source.Type, dst[:n*source.RowBytes()])
-		return locate(source, first, err)
+		return Locate(source, first, err)
 	})
 	return t
 }
