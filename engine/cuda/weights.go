@@ -110,6 +110,8 @@ func (b *Backend) NewWeights(parts ...backend.Part) backend.Weights {
 	for _, p := range placements {
 		b.load(w, p)
 	}
+	// Kernels read weights without waiting for the kernel before them.
+	b.fail(b.Err())
 	return w
 }
 
