@@ -80,6 +80,35 @@ func (w Weight) Expert(i int64) string {
 // IsStack reports whether the weight is a stack of experts.
 func (w Weight) IsStack() bool { return strings.Contains(w.Name, "*") }
 
+// takesScale reports whether the weight can stay NVFP4: engines must load a
+// tensor scale beside it, and its columns must move in whole blocks.
+func (w Weight) takesScale() bool {
+	return PartOf(w.Name) == Trunk && w.GGUF != "token_embd.weight" && !w.f32 &&
+		(w.columns == nil || w.columns.group%tensor.NVFP4.BlockValues() == 0)
+}
+
+// transform takes the weight from a checkpoint's layout to GGUF's.
+func (w Weight) transform(t tensor.Tensor) tensor.Tensor {
+	t.Name = w.GGUF
+	rows, columns := w.rows, w.columns
+	if len(t.Shape) == 1 {
+		rows, columns = nil, rows
+	}
+	if rows != nil && !rows.movesNothing(t.RowCount()) {
+		t = pickRows(t, *rows, t.Shape)
+	}
+	if columns != nil && !columns.movesNothing(t.Cols()) {
+		t = reorderColumns(t, *columns)
+	}
+	if w.AddOne {
+		t = mapValues(t, "+1", func(x float32) float32 { return x + 1 })
+	}
+	if w.finish != nil {
+		t = w.finish(t)
+	}
+	return t
+}
+
 // TrunkWeights lists the weights of the language model.
 func (c *Config) TrunkWeights() []Weight {
 	output := weight("lm_head", "output", c.Vocabulary, c.Hidden)

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -19,8 +20,10 @@ type mapper struct {
 	stored map[string]tensor.Tensor
 	unused map[string]bool
 
-	converted        []tensor.Tensor
-	dropped          []string
+	converted []tensor.Tensor
+	dropped   []string
+	// expanded names the NVFP4 weights that had to become floats.
+	expanded         []string
 	missing, misfits []string
 }
 
@@ -43,30 +46,34 @@ func (m *mapper) take(name string) (tensor.Tensor, bool) {
 	return t, ok
 }
 
+// unneeded matches the rotary frequencies, which follow from the config, and the
+// scales of activations and of the KV cache, which say nothing about the weights.
+var unneeded = regexp.MustCompile(`(rotary_emb\.inv_freq|[._](input|output|q|k|v|kv|prob)_(scale|global_scale|scale_ub|zero_point))$`)
+
 func (m *mapper) convert(weights []Weight) error {
 	for _, w := range weights {
-		if t, ok := m.find(w); ok {
-			m.converted = append(m.converted, m.transform(w, t))
-		}
+		m.add(w)
 	}
 	var unknown []string
 	for _, name := range slices.Sorted(maps.Keys(m.unused)) {
-		// Old checkpoints saved the rotary frequencies, which follow from the config.
-		if strings.HasSuffix(name, "rotary_emb.inv_freq") {
+		switch {
+		case unneeded.MatchString(name):
 			m.dropped = append(m.dropped, m.stored[name].Name)
-		} else {
+		case strings.HasSuffix(name, ".absmax") || strings.HasSuffix(name, ".SCB"):
+			return errBitsAndBytes
+		default:
 			unknown = append(unknown, m.stored[name].Name)
 		}
 	}
 	return errors.Join(
-		complain("these tensors are missing; check that every shard is there", m.missing),
-		complain("these tensors do not fit the model's configuration", m.misfits),
-		complain("no rule of "+m.config.architecture.title+" maps these tensors; remove them if the model does not need them", unknown))
+		Complain("these tensors are missing; check that every shard is there", m.missing),
+		Complain("these tensors do not fit the model's configuration", m.misfits),
+		Complain("no rule of "+m.config.architecture.title+" maps these tensors; remove them if the model does not need them", unknown))
 }
 
-// complain lists the first few of items under a heading, or returns nil for none.
-func complain(heading string, items []string) error {
-	const shown = 8
+// Complain lists the first few of items under a heading, or returns nil for none.
+func Complain(heading string, items []string) error {
+	const shown = 12
 	if len(items) == 0 {
 		return nil
 	}
@@ -76,82 +83,153 @@ func complain(heading string, items []string) error {
 	return fmt.Errorf("%s:\n  %s", heading, strings.Join(items, "\n  "))
 }
 
-func (m *mapper) find(w Weight) (tensor.Tensor, bool) {
-	if !w.IsStack() {
-		return m.load(w, w.Name, w.Shape)
-	}
-	if name, which, ok := m.fused(w); ok {
-		if which < 0 {
-			return m.load(w, name, w.Shape)
-		}
-		both, ok := m.load(w, name, []int64{w.Shape[0], 2 * w.Shape[1], w.Shape[2]})
-		if !ok {
-			return both, false
-		}
-		return half(both, which), true
-	}
-	var experts []tensor.Tensor
-	for i := range min(w.Shape[0], int64(len(m.stored))+1) {
-		if t, ok := m.load(w, w.Expert(i), w.Shape[1:]); ok {
-			experts = append(experts, t)
-		}
-	}
-	if int64(len(experts)) < w.Shape[0] {
-		return tensor.Tensor{}, false
-	}
-	return stack(experts), true
+// A piece is a stored matrix, vector or fused stack. packed is nil for floats;
+// otherwise the tensor gives only the shape and the type that it expands to.
+type piece struct {
+	tensor.Tensor
+	packed *packed
 }
 
-// fused finds the tensor that holds all of a stack's experts. which is the half
-// of each expert that w is, or -1 for all of it.
-func (m *mapper) fused(w Weight) (name string, which int64, ok bool) {
-	experts, projection, _ := strings.Cut(strings.TrimSuffix(w.Name, ".weight"), "*.")
-	if which = int64(slices.Index([]string{"gate_proj", "up_proj"}, projection)); which >= 0 {
-		projection = "gate_up_proj"
+func (m *mapper) add(w Weight) {
+	pieces, which := m.find(w)
+	if pieces == nil {
+		return
 	}
-	for _, name := range []string{experts + projection, experts + projection + ".weight"} {
-		if _, ok := m.stored[name]; ok {
-			return name, which, true
+	apart := len(pieces[0].Shape) < len(w.Shape)
+	lossless := w.takesScale() && !slices.ContainsFunc(pieces, func(p piece) bool { return !p.fitsNVFP4() })
+	parts := make([]tensor.Tensor, len(pieces))
+	typ := m.floatType(w, pieces)
+	for i, p := range pieces {
+		switch {
+		case lossless:
+			parts[i] = p.packed.nvfp4()
+		case p.packed != nil:
+			parts[i] = p.packed.expand(typ)
+		default:
+			parts[i] = cast(p.Tensor, typ)
 		}
 	}
-	return "", 0, false
+	t := parts[0]
+	if apart {
+		t = stack(parts)
+	} else if which >= 0 {
+		t = half(t, which)
+	}
+	m.converted = append(m.converted, w.transform(t))
+	if lossless {
+		m.addSide(tensor.ScaleName(w.GGUF), pieces, func(p *packed) *tensor.Tensor { return p.global })
+		m.addSide(inputScaleName(w.GGUF), pieces, func(p *packed) *tensor.Tensor { return p.input })
+	} else if slices.ContainsFunc(pieces, piece.isNVFP4) {
+		m.expanded = append(m.expanded, w.GGUF)
+	}
 }
 
-func (m *mapper) load(w Weight, name string, shape []int64) (tensor.Tensor, bool) {
+func (p piece) isNVFP4() bool   { return p.packed != nil && p.packed.global != nil }
+func (p piece) fitsNVFP4() bool { return p.isNVFP4() && p.Cols()%tensor.NVFP4.BlockValues() == 0 }
+
+func inputScaleName(weight string) string { return strings.TrimSuffix(weight, "weight") + "input_scale" }
+
+// addSide adds the vector that pick finds in every piece, if it does.
+func (m *mapper) addSide(name string, pieces []piece, pick func(*packed) *tensor.Tensor) {
+	var vectors []tensor.Tensor
+	for _, p := range pieces {
+		if pick(p.packed) == nil {
+			return
+		}
+		vectors = append(vectors, *pick(p.packed))
+	}
+	side := vectors[0]
+	if len(vectors) > 1 {
+		side = joinVectors(vectors)
+	}
+	side.Name = name
+	m.converted = append(m.converted, side)
+}
+
+// floatType is the type of a weight unless it stays NVFP4.
+func (m *mapper) floatType(w Weight, pieces []piece) tensor.Type {
+	switch {
+	case w.f32 || len(w.Shape) == 1:
+		return tensor.F32
+	case m.floats != nil:
+		return *m.floats
+	}
+	types := map[tensor.Type]bool{}
+	for _, p := range pieces {
+		types[p.Type] = true
+	}
+	if len(types) > 1 {
+		return tensor.F32
+	}
+	return pieces[0].Type
+}
+
+// find returns all of a weight's pieces, or nil. which is the half of each fused
+// expert that the weight is, or -1.
+func (m *mapper) find(w Weight) (pieces []piece, which int64) {
+	names, shape, which := []string{w.Name}, w.Shape, int64(-1)
+	if w.IsStack() {
+		names, shape, which = m.expertNames(w)
+	}
+	for _, name := range names {
+		if p, ok := m.load(name, shape, w.Optional); ok {
+			pieces = append(pieces, p)
+		}
+	}
+	if len(pieces) < len(names) {
+		return nil, which
+	}
+	return pieces, which
+}
+
+func (m *mapper) expertNames(w Weight) (names []string, shape []int64, which int64) {
+	experts, fused, _ := strings.Cut(strings.TrimSuffix(w.Name, ".weight"), "*.")
+	shape = slices.Clone(w.Shape)
+	if which = int64(slices.Index([]string{"gate_proj", "up_proj"}, fused)); which >= 0 {
+		fused = "gate_up_proj"
+		shape[1] *= 2
+	}
+	for _, name := range []string{experts + fused, experts + fused + ".weight"} {
+		if m.holds(name) {
+			return []string{name}, shape, which
+		}
+	}
+	// Stopping at the first gap keeps the work in proportion to the headers.
+	for i := range w.Shape[0] {
+		if names = append(names, w.Expert(i)); !m.holds(names[i]) {
+			break
+		}
+	}
+	return names, w.Shape[1:], -1
+}
+
+func (m *mapper) holds(name string) bool {
+	_, plain := m.stored[name]
+	_, packed := m.stored[name+"_packed"]
+	return plain || packed
+}
+
+func (m *mapper) load(name string, shape []int64, optional bool) (piece, bool) {
 	t, ok := m.take(name)
+	if !ok {
+		t, ok = m.take(name + "_packed")
+	}
+	var err error
 	switch {
-	case !ok && !w.Optional:
+	case !ok && !optional:
 		m.missing = append(m.missing, name)
-	case ok && !slices.Equal(t.Shape, shape):
-		m.misfits = append(m.misfits, fmt.Sprintf("%s has shape %v, not %v", t.Name, t.Shape, shape))
-		ok = false
+	case !ok:
+	case !t.Type.IsFloat():
+		var p *packed
+		if p, err = m.openPacked(name, t, shape); err == nil {
+			t.Type, t.Shape = tensor.BF16, shape
+			return piece{t, p}, true
+		}
+	case !slices.Equal(t.Shape, shape):
+		err = fmt.Errorf("has shape %v, not %v", t.Shape, shape)
 	}
-	return t, ok
-}
-
-func (m *mapper) transform(w Weight, t tensor.Tensor) tensor.Tensor {
-	t.Name = w.GGUF
-	rows, columns := w.rows, w.columns
-	if len(t.Shape) == 1 {
-		rows, columns = nil, rows
+	if err != nil {
+		m.misfits = append(m.misfits, t.Name+" "+err.Error())
 	}
-	if rows != nil && !rows.movesNothing(t.RowCount()) {
-		t = pickRows(t, *rows, t.Shape)
-	}
-	if columns != nil && !columns.movesNothing(t.Cols()) {
-		t = reorderColumns(t, *columns)
-	}
-	if w.AddOne {
-		t = mapValues(t, "+1", func(x float32) float32 { return x + 1 })
-	}
-	if w.finish != nil {
-		t = w.finish(t)
-	}
-	switch {
-	case w.f32 || len(t.Shape) == 1:
-		return cast(t, tensor.F32)
-	case m.floats != nil && t.Type.IsFloat():
-		return cast(t, *m.floats)
-	}
-	return t
+	return piece{Tensor: t}, ok && err == nil
 }
