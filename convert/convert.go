@@ -1,12 +1,11 @@
 package convert
 
 import (
-	"cmp"
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/ingot-build/ingot/gguf"
+	"github.com/ingot-build/ingot/quantize"
 	"github.com/ingot-build/ingot/tensor"
 	"github.com/ingot-build/ingot/tokenizer"
 )
@@ -96,7 +95,7 @@ func (c *Checkpoint) convert(options Options) (*Result, error) {
 	if c.Config.Rope.Type == "llama3" {
 		model.Tensors = append(model.Tensors, llama3Divisors(c.Config))
 	}
-	SortTensors(model.Tensors)
+	slices.SortFunc(model.Tensors, quantize.FileOrder)
 
 	if err := c.describe(model); err != nil {
 		return nil, err
@@ -109,23 +108,31 @@ func (c *Checkpoint) convert(options Options) (*Result, error) {
 	}
 	model.Metadata = append(model.Metadata, vocabulary...)
 	if head != nil {
-		DeclareHead(model, true)
+		DeclareHeads(model, 1)
+	}
+	askFor8BitActivations(model)
+	if m.expanded != nil {
+		result.Notes = append(result.Notes, fmt.Sprintf("%d NVFP4 tensors, such as %s, became floats: engines cannot load them with their tensor scales", len(m.expanded), m.expanded[0]))
 	}
 	return result, nil
+}
+
+// askFor8BitActivations marks the NVFP4 weights that were not calibrated for 4-bit ones.
+func askFor8BitActivations(model *tensor.Model) {
+	var names []string
+	for _, t := range model.Tensors {
+		if t.Type != tensor.NVFP4 {
+			continue
+		}
+		if _, calibrated := model.Tensor(inputScaleName(t.Name)); !calibrated {
+			names = append(names, t.Name)
+		}
+	}
+	quantize.AskFor8BitActivations(&model.Metadata, names)
 }
 
 func (r *Result) drop(tensors []tensor.Tensor) {
 	for _, t := range tensors {
 		r.Dropped = append(r.Dropped, t.Name)
 	}
-}
-
-// SortTensors puts tensors in llama-quantize's order: those outside the blocks,
-// then block by block, each by name.
-func SortTensors(tensors []tensor.Tensor) {
-	slices.SortFunc(tensors, func(a, b tensor.Tensor) int {
-		aBlock, aRest := tensor.BlockOf(a.Name)
-		bBlock, bRest := tensor.BlockOf(b.Name)
-		return cmp.Or(cmp.Compare(aBlock, bBlock), strings.Compare(aRest, bRest))
-	})
 }

@@ -127,7 +127,9 @@ func (m *mapper) add(w Weight) {
 func (p piece) isNVFP4() bool   { return p.packed != nil && p.packed.global != nil }
 func (p piece) fitsNVFP4() bool { return p.isNVFP4() && p.Cols()%tensor.NVFP4.BlockValues() == 0 }
 
-func inputScaleName(weight string) string { return strings.TrimSuffix(weight, "weight") + "input_scale" }
+func inputScaleName(weight string) string {
+	return strings.TrimSuffix(weight, "weight") + "input_scale"
+}
 
 // addSide adds the vector that pick finds in every piece, if it does.
 func (m *mapper) addSide(name string, pieces []piece, pick func(*packed) *tensor.Tensor) {

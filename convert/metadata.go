@@ -45,41 +45,39 @@ func (c *Checkpoint) describe(model *tensor.Model) error {
 	if err := describeSampling(c.Folder, general); err != nil {
 		return err
 	}
-
-	set := setterOf(model, model.Key(""))
-	set("block_count", config.Layers)
-	set("context_length", config.Context)
-	set("embedding_length", config.Hidden)
-	if config.Intermediate > 0 {
-		set("feed_forward_length", config.Intermediate)
-	}
-	set("attention.head_count", config.Heads)
-	set("attention.head_count_kv", config.KVHeads)
-	set("attention.key_length", config.HeadSize)
-	set("attention.value_length", config.HeadSize)
-	set("attention.layer_norm_rms_epsilon", config.NormEpsilon)
-	describeRope(config, set)
-	if config.architecture.describe != nil {
-		config.architecture.describe(config, set)
-	}
+	config.describe(model)
 	describeTypes(model)
 	return nil
 }
 
-// DeclareHead makes a model's metadata say that one MTP block follows its
-// trunk, or that none does.
-func DeclareHead(model *tensor.Model, present bool) {
+// describe sets the keys under the architecture's name.
+func (c *Config) describe(model *tensor.Model) {
+	set := setterOf(model, model.Key(""))
+	set("block_count", c.Layers)
+	set("context_length", c.Context)
+	set("embedding_length", c.Hidden)
+	if c.Intermediate > 0 {
+		set("feed_forward_length", c.Intermediate)
+	}
+	set("attention.head_count", c.Heads)
+	set("attention.head_count_kv", c.KVHeads)
+	set("attention.key_length", c.HeadSize)
+	set("attention.value_length", c.HeadSize)
+	set("attention.layer_norm_rms_epsilon", c.NormEpsilon)
+	describeRope(c, set)
+	if c.architecture.describe != nil {
+		c.architecture.describe(c, set)
+	}
+}
+
+// DeclareHeads makes a model's metadata say that count MTP blocks follow its trunk.
+func DeclareHeads(model *tensor.Model, count int) {
 	set := setterOf(model, model.Key(""))
 	trunk, _ := model.Blocks()
-	blocks := trunk
-	model.Metadata.Delete(model.Key(headsKey))
-	if present {
-		blocks++
-		set(headsKey, 1)
-	}
-	set("block_count", blocks)
+	set(headsKey, count)
+	set("block_count", trunk+count)
 	if recurrent, ok := tensor.Lookup[[]bool](model.Metadata, model.Key(recurrentKey)); ok && len(recurrent) >= trunk {
-		set(recurrentKey, slices.Concat(recurrent[:trunk], make([]bool, blocks-trunk)))
+		set(recurrentKey, slices.Concat(recurrent[:trunk], make([]bool, count)))
 	}
 }
 

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/ingot-build/ingot/quantize"
 	"github.com/ingot-build/ingot/tensor"
 )
 
@@ -24,7 +25,7 @@ func Normalize(model *tensor.Model) (*tensor.Model, error) {
 		normal.Tensors = append(normal.Tensors, parts...)
 	}
 	if len(normal.Tensors) > len(model.Tensors) {
-		SortTensors(normal.Tensors)
+		slices.SortFunc(normal.Tensors, quantize.FileOrder)
 	}
 	return normal, nil
 }

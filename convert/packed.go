@@ -154,14 +154,13 @@ func (p *packed) expand(typ tensor.Type) tensor.Tensor {
 		}
 	}
 	groups := sync.OnceValues(p.readGroups)
-	return computed(t, "apply scales, to "+typ.String(), typ, func(first, n int64, dst []float32) error {
+	return computed(t, "apply scales, to "+typ.String(), typ, byExpert(p.rows(), p.cols(), func(first, n int64, dst []float32) error {
 		groups, err := groups()
-		for run := int64(0); err == nil && n > 0; first, n, dst = first+run, n-run, dst[run*p.cols():] {
-			run = min(n, p.rows()-first%p.rows())
-			err = p.readValues(first, run, groups, dst)
+		if err != nil {
+			return err
 		}
-		return err
-	})
+		return p.readValues(first, n, groups, dst)
+	}))
 }
 
 // readGroups returns nil when columns use their scales in order.

@@ -1,11 +1,9 @@
 package convert
 
 import (
-	"errors"
-	"fmt"
-	"math"
 	"unsafe"
 
+	"github.com/ingot-build/ingot/quantize"
 	"github.com/ingot-build/ingot/quantize/codec"
 	"github.com/ingot-build/ingot/tensor"
 )
@@ -37,7 +35,7 @@ func computed(t tensor.Tensor, step string, typ tensor.Type, read valueReader) t
 					return err
 				}
 				if _, err := codec.Encode(typ, values[:rows*cols], cols, dst[at*rowBytes:], codec.Options{}); err != nil {
-					return locate(t, first+at, err)
+					return quantize.Locate(t, first+at, err)
 				}
 			}
 			return nil
@@ -60,47 +58,22 @@ func mapValues(t tensor.Tensor, step string, f func(float32) float32) tensor.Ten
 	return computed(t, step, tensor.F32, func(first, n int64, dst []float32) error {
 		err := codec.ReadRows(t, first, n, dst)
 		for i, value := range dst {
-			// A value that is not finite must reach the encoder, which reports it.
-			if math.Abs(float64(value)) <= math.MaxFloat32 {
-				dst[i] = f(value)
-			}
+			dst[i] = f(value)
 		}
 		return err
 	})
 }
 
-// Finite returns a model whose float tensors fail to read where they hold a NaN
-// or an infinity. Quantizing makes that check itself; copying does not.
-func Finite(model *tensor.Model) *tensor.Model {
-	model = model.Clone()
-	for i, t := range model.Tensors {
-		if !t.Type.IsFloat() {
-			continue
-		}
-		model.Tensors[i].Rows = tensor.RowsFunc(func(first, n int64, dst []byte) error {
-			if err := t.Rows.ReadRows(first, n, dst); err != nil {
+// byExpert makes a reader that needs rows of one expert serve any range.
+func byExpert(expertRows, cols int64, read valueReader) valueReader {
+	return func(first, n int64, dst []float32) error {
+		for n > 0 {
+			run := min(n, expertRows-first%expertRows)
+			if err := read(first, run, dst[:run*cols]); err != nil {
 				return err
 			}
-			_, err := codec.AbsMax(t.Type, dst[:n*t.RowBytes()])
-			return locate(t, first, err)
-		})
+			first, n, dst = first+run, n-run, dst[run*cols:]
+		}
+		return nil
 	}
-	return model
-}
-
-// locate adds the tensor and the position to a codec's error about rows from first on.
-func locate(t tensor.Tensor, first int64, err error) error {
-	bad, ok := errors.AsType[*codec.ValueError](err)
-	if !ok {
-		return err
-	}
-	name := fmt.Sprintf("%q", t.Name)
-	if spans := t.Origin.Spans; len(spans) == 1 && spans[0].Tensor != t.Name {
-		name += fmt.Sprintf(" (%s in %s)", spans[0].Tensor, spans[0].File.Name())
-	}
-	remedy := "the source is damaged; download or export it again"
-	if math.Abs(float64(bad.Value)) <= math.MaxFloat32 {
-		remedy = fmt.Sprintf("%v cannot hold that; choose a wider type", t.Type)
-	}
-	return fmt.Errorf("tensor %s has %v at row %d, column %d: %s", name, bad.Value, first+bad.Index/t.Cols(), bad.Index%t.Cols(), remedy)
 }

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strconv"
 
+	"github.com/ingot-build/ingot/quantize"
 	"github.com/ingot-build/ingot/tensor"
 )
 
@@ -87,7 +88,7 @@ func (c *Checkpoint) convertVision(options Options) (*Result, error) {
 		return nil, err
 	}
 	model := &tensor.Model{Tensors: slices.Concat(splitFrames(m.converted[0]), m.converted[1:])}
-	SortTensors(model.Tensors)
+	slices.SortFunc(model.Tensors, quantize.FileOrder)
 	if err := c.describeVision(model); err != nil {
 		return nil, err
 	}

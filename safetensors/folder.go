@@ -8,6 +8,7 @@ import (
 	"io"
 	"io/fs"
 	"maps"
+	"path"
 	"regexp"
 	"slices"
 	"strconv"
@@ -114,7 +115,7 @@ func listShards(folder tensor.Folder) ([]string, error) {
 	// Consolidated files repeat the shards under other names, adapters are not
 	// weights, and macOS leaves "._" files beside those that it copies.
 	shards := slices.DeleteFunc(slices.Clone(names), func(name string) bool {
-		return !strings.HasSuffix(strings.ToLower(name), ".safetensors") || strings.Contains(name, "/") ||
+		return !IsFile(name) || strings.Contains(name, "/") ||
 			strings.HasPrefix(name, ".") || strings.HasPrefix(name, "consolidated") || strings.HasPrefix(name, "adapter_")
 	})
 	if len(shards) == 0 {
@@ -184,3 +185,6 @@ func readShard(folder tensor.Folder, name string) ([]tensor.Tensor, error) {
 	tensors, _, err := Read(file)
 	return tensors, err
 }
+
+// IsFile reports whether a file's name ends in ".safetensors", in any letter case.
+func IsFile(name string) bool { return strings.EqualFold(path.Ext(name), ".safetensors") }

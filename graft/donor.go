@@ -1,0 +1,111 @@
+package graft
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"slices"
+
+	"github.com/ingot-build/ingot/convert"
+	"github.com/ingot-build/ingot/safetensors"
+	"github.com/ingot-build/ingot/tensor"
+	"github.com/ingot-build/ingot/tokenizer"
+)
+
+// A Donor is what a graft needs of the source of a head.
+type Donor struct {
+	// model has the donor's metadata and at least its head's tensors.
+	model *tensor.Model
+	// census is in GGUF's layout. For a checkpoint, the config supplies the
+	// shapes of the tensors whose shards were left alone.
+	census Census
+	// Stored names all the tensors of a donor that is in safetensors form.
+	Stored []string
+}
+
+// DonorOf returns a model in GGUF's layout as a donor.
+func DonorOf(model *tensor.Model) *Donor { return &Donor{model: model, census: OfModel(model)} }
+
+// OpenDonor opens a folder's named file, or for an empty name the whole folder.
+// Of a checkpoint it opens only the shards that hold the head. Safetensors with
+// no config are taken for a head of trunk's geometry, and checked by shape.
+func OpenDonor(folder tensor.Folder, file string, trunk *tensor.Model) (*Donor, error) {
+	if file != "" && !safetensors.IsFile(file) {
+		model, err := convert.Load(folder, file)
+		if err != nil {
+			return nil, err
+		}
+		return DonorOf(model), nil
+	}
+	config, err := donorConfig(folder, file, trunk)
+	if err != nil {
+		return nil, err
+	}
+	tensors, unread, err := headShards(folder, file)
+	if err != nil {
+		return nil, err
+	}
+	donor := &Donor{Stored: unread}
+	for _, t := range tensors {
+		donor.Stored = append(donor.Stored, t.Name)
+	}
+	head := (&convert.Checkpoint{Tensors: tensors}).Part(convert.Head)
+	if head == nil {
+		return nil, fmt.Errorf("%w among its %d tensors (none is named mtp.*); choose a donor that has one", ErrNoHead, len(donor.Stored))
+	}
+	if donor.model, err = config.ConvertHead(head); err != nil {
+		return nil, err
+	}
+	donor.census = OfModel(donor.model)
+	if config.Vocabulary == 0 {
+		return donor, nil
+	}
+	donor.census = slices.Concat(expected(config.TrunkWeights()), donor.census)
+	return donor, donor.readVocabulary(folder, config, trunk)
+}
+
+func donorConfig(folder tensor.Folder, file string, trunk *tensor.Model) (*convert.Config, error) {
+	if file == "" {
+		names, err := folder.List()
+		if err != nil {
+			return nil, err
+		}
+		if slices.Contains(names, convert.ConfigName) || slices.Contains(names, "adapter_config.json") || !slices.ContainsFunc(names, safetensors.IsFile) {
+			return convert.ReadConfig(folder)
+		}
+	}
+	return convert.HeadConfig(trunk)
+}
+
+func headShards(folder tensor.Folder, file string) (tensors []tensor.Tensor, unread []string, err error) {
+	if file == "" {
+		return safetensors.OpenSome(folder, func(name string) bool { return convert.PartOf(name) == convert.Head })
+	}
+	opened, err := folder.Open(file)
+	if err != nil {
+		return nil, nil, err
+	}
+	tensors, _, err = safetensors.Read(opened)
+	return tensors, nil, err
+}
+
+// readVocabulary adds the donor's tokens to its metadata, if it has a tokenizer.
+func (d *Donor) readVocabulary(folder tensor.Folder, config *convert.Config, trunk *tensor.Model) error {
+	if _, err := folder.Open("tokenizer.json"); errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	pre, _ := tensor.Lookup[string](trunk.Metadata, "tokenizer.ggml.pre")
+	vocabulary, err := tokenizer.FromCheckpoint(folder, tokenizer.Options{Rows: int(config.Vocabulary), Architecture: config.Architecture(), Pre: pre})
+	d.model.Metadata = append(d.model.Metadata, vocabulary...)
+	return err
+}
+
+// expected lists the GGUF names and shapes of weights.
+func expected(weights []convert.Weight) (census Census) {
+	for _, w := range weights {
+		if !w.Optional {
+			census = append(census, Entry{Name: w.GGUF, Part: convert.PartOf(w.Name), Shape: w.Shape})
+		}
+	}
+	return census
+}

@@ -1,0 +1,115 @@
+// Package graft counts and compares models' tensors, and moves an MTP head from
+// one model onto another.
+package graft
+
+import (
+	"errors"
+	"fmt"
+	"reflect"
+	"slices"
+	"strings"
+
+	"github.com/ingot-build/ingot/convert"
+	"github.com/ingot-build/ingot/quantize"
+	"github.com/ingot-build/ingot/tensor"
+)
+
+// Version numbers grafting. A change that moves its bytes raises it.
+const Version = 1
+
+const embeddings = "token_embd.weight"
+
+// ErrNoHead refuses a donor that has nothing to give.
+var ErrNoHead = errors.New("the donor has no MTP head")
+
+// A Result is a trunk with its new head.
+type Result struct {
+	Model *tensor.Model
+	// Added names the donor's tensors, and Removed those of the trunk's old head.
+	Added, Removed []string
+}
+
+// Graft puts the donor's head after the trunk's last block, in place of any
+// head that was there. The trunk's other tensors keep their bytes.
+func Graft(trunk *tensor.Model, donor *Donor) (*Result, error) {
+	layers, _ := trunk.Blocks()
+	holdsLastLayer := func(t tensor.Tensor) bool { block, _ := tensor.BlockOf(t.Name); return block == layers-1 }
+	if layers < 1 || !slices.ContainsFunc(trunk.Tensors, holdsLastLayer) {
+		return nil, errors.New("the trunk is not a whole language model; a draft, mmproj or ranks file cannot take a head")
+	}
+	head := headOf(donor.model)
+	if head == nil {
+		return nil, fmt.Errorf("%w among its %d tensors; choose a donor that has one", ErrNoHead, len(donor.census))
+	}
+	if err := convert.Complain("the donor does not fit; choose the model that the trunk was tuned from. The donor has", misfits(trunk, donor)); err != nil {
+		return nil, err
+	}
+	result := &Result{Model: &tensor.Model{Metadata: slices.Clone(trunk.Metadata)}}
+	model := result.Model
+	for _, t := range trunk.Tensors {
+		if block, _ := tensor.BlockOf(t.Name); block < layers {
+			model.Tensors = append(model.Tensors, t)
+		} else {
+			result.Removed = append(result.Removed, t.Name)
+		}
+	}
+	for _, t := range head {
+		model.Tensors = append(model.Tensors, t.Derive("graft", t.Rows))
+		result.Added = append(result.Added, t.Name)
+	}
+	_, heads := donor.model.Blocks()
+	convert.DeclareHeads(model, heads)
+	extendPerLayerKeys(model, donor.model)
+	carryActivationRequests(model, trunk, donor.model)
+	return result, nil
+}
+
+// headOf returns the tensors of a model's MTP blocks. Tensor scales are folded
+// into their weights: with one in its head, llama.cpp refuses a trunk unless MTP is on.
+func headOf(model *tensor.Model) (head []tensor.Tensor) {
+	for i, e := range OfModel(model) {
+		isSide := strings.HasSuffix(e.Name, ".scale") || strings.HasSuffix(e.Name, ".input_scale")
+		if e.Part != convert.Head || isSide {
+			continue
+		}
+		t := model.Tensors[i]
+		if strings.HasSuffix(e.Name, ".weight") {
+			t, _ = convert.Unscaled(model, e.Name)
+		}
+		head = append(head, t)
+	}
+	slices.SortFunc(head, quantize.FileOrder)
+	return head
+}
+
+// extendPerLayerKeys gives arrays with a value for each block the donor's values for its head.
+func extendPerLayerKeys(model, donor *tensor.Model) {
+	layers, heads := donor.Blocks()
+	for _, entry := range donor.Metadata {
+		value, _ := tensor.Lookup[any](model.Metadata, entry.Key)
+		ours, theirs := reflect.ValueOf(value), reflect.ValueOf(entry.Value)
+		if strings.HasPrefix(entry.Key, model.Key("")) && ours.Kind() == reflect.Slice && ours.Type() == theirs.Type() &&
+			ours.Len() >= layers && theirs.Len() == layers+heads {
+			model.Metadata.Set(entry.Key, reflect.AppendSlice(ours.Slice3(0, layers, layers), theirs.Slice(layers, layers+heads)).Interface())
+		}
+	}
+}
+
+// carryActivationRequests keeps each NVFP4 weight's request for 8-bit
+// activations from the model that the weight came from.
+func carryActivationRequests(model, trunk, donor *tensor.Model) {
+	layers, _ := model.Blocks()
+	var names []string
+	for _, t := range model.Tensors {
+		from := trunk
+		if block, _ := tensor.BlockOf(t.Name); block >= layers {
+			from = donor
+		}
+		listed, _ := tensor.Lookup[[]string](from.Metadata, "general.tensor_extra.name")
+		fourBits, _ := tensor.Lookup[[]bool](from.Metadata, "general.tensor_extra.prec_a4")
+		if i := slices.Index(listed, t.Name); t.Type == tensor.NVFP4 && i >= 0 && i < len(fourBits) && !fourBits[i] {
+			names = append(names, t.Name)
+		}
+	}
+	quantize.AskFor8BitActivations(&model.Metadata, names)
+}
