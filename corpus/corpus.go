@@ -79,9 +79,9 @@ type Record struct {
 // IDs returns the prompt followed by the output.
 func (r Record) IDs() []int32 { return slices.Concat(r.Prompt, r.Output) }
 
-// key is the same for records that answer the same prompt in the same words.
+// key is the same for records that differ only in their turn.
 func (r Record) key() string {
-	data := binary.AppendUvarint(nil, uint64(len(r.Prompt)))
+	data := fmt.Appendf(nil, "%q %t %d ", r.Class, r.HeldOut, len(r.Prompt))
 	for _, id := range r.IDs() {
 		data = binary.AppendUvarint(data, uint64(id))
 	}
