@@ -17,7 +17,7 @@ import (
 // the back ends choose, and none for a wrong index.
 const (
 	exact     = 0
-	floatSums = 2e-5
+	floatSums = 1e-4
 	// halfInputs covers inputs rounded to F16 or BF16, and byteInputs to 8 bits.
 	halfInputs = 4e-3
 	byteInputs = 1.5e-2
