@@ -23,7 +23,7 @@ func FilesDigest(files []File) string {
 // Key covers the source's content and the lineage that outputs repeat. It leaves
 // out the name, so that a folder can move.
 func (s Source) Key() string {
-	return digest.Bytes(fmt.Appendf(nil, "%q %q %q %s", s.Repository, s.Commit, s.License, s.SHA256()))
+	return digest.Bytes(fmt.Appendf(nil, "%q", []string{s.Repository, s.Commit, s.License, s.LicenseName, s.LicenseLink, s.SHA256()}))
 }
 
 // ComputeKey returns what a stage's Key must be. What the inputs are called is

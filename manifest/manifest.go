@@ -19,6 +19,8 @@ const (
 	Suffix = ".manifest.json"
 	// SumsName lists the digests of the outputs and of the manifest.
 	SumsName = "SHA256SUMS"
+	// TimingsName holds times and speeds. Nothing hashes it.
+	TimingsName = "timings.json"
 )
 
 // A Manifest says how a set of files was made. It holds no time, host, secret or
@@ -49,7 +51,10 @@ type Source struct {
 	Repository string `json:"repository,omitempty"`
 	Commit     string `json:"commit,omitempty"`
 	License    string `json:"license,omitempty"`
-	Files      []File `json:"files" jsonschema:"the files that can change an output, sorted by name"`
+	// LicenseName and LicenseLink go with the licence "other".
+	LicenseName string `json:"license_name,omitempty"`
+	LicenseLink string `json:"license_link,omitempty"`
+	Files       []File `json:"files" jsonschema:"the files that can change an output, sorted by name"`
 }
 
 // A Stage is one step of the recipe.

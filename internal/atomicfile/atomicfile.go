@@ -77,3 +77,14 @@ func SyncDir(path string) error {
 	}
 	return errors.Join(err, dir.Close())
 }
+
+// RemoveLeftovers removes the temporary files that killed programs left in dir.
+// The caller must know that no other program is writing there.
+func RemoveLeftovers(dir string) {
+	entries, _ := os.ReadDir(dir)
+	for _, entry := range entries {
+		if temporary, _ := filepath.Match(".ingot-*.tmp", entry.Name()); temporary {
+			_ = os.Remove(filepath.Join(dir, entry.Name()))
+		}
+	}
+}
