@@ -88,7 +88,7 @@ func (r *Receipts) checkReceipt(name string, found scan, output Output) error {
 	if err != nil {
 		return err
 	}
-	stored, err := storedTensors(file)
+	stored, err := StoredTensors(file)
 	if err != nil {
 		return err
 	}
@@ -105,8 +105,8 @@ func (r *Receipts) checkReceipt(name string, found scan, output Output) error {
 	return nil
 }
 
-// storedTensors reads the header of one file, which may be a part of a model.
-func storedTensors(file tensor.File) ([]tensor.Tensor, error) {
+// StoredTensors reads the header of one file, which may be a part of a model.
+func StoredTensors(file tensor.File) ([]tensor.Tensor, error) {
 	if strings.HasSuffix(file.Name(), ".safetensors") {
 		tensors, _, err := safetensors.Read(file)
 		return tensors, err

@@ -13,8 +13,14 @@ import (
 	"github.com/ingot-build/ingot/tensor"
 )
 
-// SignatureSuffix follows a lone file's name in the name of its signature.
-const SignatureSuffix = ".sig"
+// The pages that people read and edit, which no receipt covers.
+const (
+	CardName = "README.md"
+	PageName = "report.html"
+)
+
+// signatureSuffix follows a lone file's name in the name of its signature.
+const signatureSuffix = ".sig"
 
 // Receipts are the manifests, sums and signature that lie with a set of files.
 type Receipts struct {
@@ -57,11 +63,11 @@ func Find(folder tensor.Folder, file string) (*Receipts, error) {
 		}
 	case r.has(file + Suffix):
 		r.readManifest(file + Suffix)
-		r.readSignature(file + SignatureSuffix)
+		r.readSignature(file + signatureSuffix)
 	case strings.HasSuffix(file, ".json") && !r.listedInFolder(file):
 		r.readManifest(file)
-	case r.has(file + SignatureSuffix):
-		r.readSignature(file + SignatureSuffix)
+	case r.has(file + signatureSuffix):
+		r.readSignature(file + signatureSuffix)
 	case r.listedInFolder(file):
 		r.only = file
 		r.readFolder()
@@ -137,6 +143,14 @@ func lineAt(data []byte, offset int) int {
 	return 1 + bytes.Count(data[:max(0, min(offset, len(data)))], []byte("\n"))
 }
 
+func firstDifferingLine(a, b []byte) int {
+	same := 0
+	for same < min(len(a), len(b)) && a[same] == b[same] {
+		same++
+	}
+	return lineAt(a, same)
+}
+
 func (r *Receipts) readManifest(name string) {
 	r.parse(name, func(data []byte) error {
 		text, err := plainText(data)
@@ -165,7 +179,7 @@ func (r *Receipts) readSignature(name string) {
 		for i, file := range s.Resources {
 			// The signature of a lone file calls it ".".
 			if file.Name == "." && name != SignatureName {
-				s.Resources[i].Name = strings.TrimSuffix(name, SignatureSuffix)
+				s.Resources[i].Name = strings.TrimSuffix(name, signatureSuffix)
 			} else if err := CheckName(file.Name); err != nil {
 				return err
 			}
@@ -175,9 +189,10 @@ func (r *Receipts) readSignature(name string) {
 	})
 }
 
-// DropSignature forgets the signature, for a caller that is about to replace it.
-func (r *Receipts) DropSignature() {
+// DropAttestations forgets the signature and the statement, for a caller that is about to replace them.
+func (r *Receipts) DropAttestations() {
 	r.signature = nil
+	r.names = slices.DeleteFunc(slices.Clone(r.names), func(name string) bool { return name == StatementName })
 	r.findings = slices.DeleteFunc(r.findings, func(f Finding) bool { return f.Subject == r.signatureName })
 }
 

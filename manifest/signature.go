@@ -1,6 +1,7 @@
 package manifest
 
 import (
+	"bytes"
 	"crypto/ecdsa"
 	"encoding/hex"
 	"encoding/json"
@@ -138,6 +139,10 @@ func parseSignature(data []byte) (*signature, error) {
 		return nil, errors.New("not an OpenSSF model signature of version 1.0")
 	case how.Method != "files" || how.HashType != "sha256":
 		return nil, fmt.Errorf("it hashes %q with %q, and ingot checks whole files with sha256: use `model_signing verify`", how.Method, how.HashType)
+	}
+	// JSON hides some damage, such as a key's letter case; one in our own layout must be as we write it.
+	if ours, _ := indented(s.bundle); bytes.HasPrefix(data, ours[:len("{\n \"")]) && !bytes.Equal(data, ours) {
+		return nil, fmt.Errorf("line %d was changed after signing", firstDifferingLine(data, ours))
 	}
 	if root, err := s.root(); err != nil || root != payload.Subject[0].Digest["sha256"] {
 		return nil, errors.New("its subject is not the digest of the files that it lists")

@@ -5,7 +5,9 @@ import (
 	"cmp"
 	"context"
 	"crypto/ecdsa"
+	"errors"
 	"fmt"
+	"io/fs"
 	"slices"
 	"strings"
 
@@ -19,6 +21,8 @@ type VerifyOptions struct {
 	Key *ecdsa.PublicKey
 	// Listed gives the digest that the Hub lists for a file, or "". Such a file is not read.
 	Listed func(name string) string
+	// SkipMissing passes over files that are not there.
+	SkipMissing bool
 	// Progress is told the number of bytes to hash, and returns what counts them.
 	Progress func(total int64) func(bytes int64)
 }
@@ -47,6 +51,9 @@ func (r *Receipts) Verify(ctx context.Context, opts VerifyOptions) (Findings, []
 	findings := slices.Clone(r.findings)
 	var files []File
 	for i, name := range names {
+		if opts.SkipMissing && errors.Is(scans[i].err, fs.ErrNotExist) {
+			continue
+		}
 		findings = append(findings, r.judge(name, scans[i], claims[name], outputs[name])...)
 		files = append(files, File{name, scans[i].size, scans[i].sha256})
 	}
@@ -153,15 +160,11 @@ func (r *Receipts) checkStatement(findings *Findings, m Stored) {
 	stored, err := r.read(StatementName)
 	want, wantErr := m.Statement()
 	stored = bytes.ReplaceAll(stored, []byte("\r\n"), []byte("\n"))
-	same := 0
-	for same < min(len(stored), len(want)) && stored[same] == want[same] {
-		same++
-	}
 	switch err = cmp.Or(err, wantErr); {
 	case err != nil:
 		findings.Add(Failed, StatementName, "%v", err)
 	case !bytes.Equal(stored, want):
-		findings.Add(Failed, StatementName, "line %d is not what the manifest says; after a new build, run `ingot report` or `ingot sign` again", lineAt(want, same))
+		findings.Add(Failed, StatementName, "line %d is not what the manifest says; after a new build, run `ingot report` or `ingot sign` again", firstDifferingLine(stored, want))
 	default:
 		findings.Add(Checked, StatementName, "says what the manifest says")
 	}

@@ -28,7 +28,7 @@ var licenseFile = regexp.MustCompile(`(?i)^(licen[cs]e|notice|copying|use_policy
 func (s *Source) readLicense() error {
 	license := &s.License
 	license.Files = map[string][]byte{}
-	if s.Ref.Path != "" && s.File != "" {
+	if s.snapshot == nil && s.File != "" {
 		return nil
 	}
 	names, err := s.List()

@@ -43,14 +43,31 @@ func Open(ctx context.Context, spec, base string) (*Source, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &Source{Ref: ref, used: map[string]tensor.File{}}
+	location := ref.Path
+	if location != "" && !filepath.IsAbs(location) {
+		location = filepath.Join(base, location)
+	}
+	return open(ctx, ref, location)
+}
+
+// OpenCopy opens the folder or file at location as the source that ref names.
+func OpenCopy(ctx context.Context, ref Ref, location string) (*Source, error) {
+	s, err := open(ctx, ref, location)
+	if err == nil && s.File == "" {
+		s.File = ref.Match
+	}
+	return s, err
+}
+
+func open(ctx context.Context, ref Ref, location string) (s *Source, err error) {
+	s = &Source{Ref: ref, used: map[string]tensor.File{}}
 	switch {
+	case location != "":
+		err = s.openLocal(location)
 	case ref.IsHub():
 		err = s.openHub(ctx)
-	case ref.Builtin != "":
-		s.folder, err = openBuiltin(ref)
 	default:
-		err = s.openLocal(base)
+		s.folder, err = openBuiltin(ref)
 	}
 	if err != nil {
 		return nil, err
@@ -61,11 +78,7 @@ func Open(ctx context.Context, spec, base string) (*Source, error) {
 	return s, nil
 }
 
-func (s *Source) openLocal(base string) error {
-	location := s.Ref.Path
-	if !filepath.IsAbs(location) {
-		location = filepath.Join(base, location)
-	}
+func (s *Source) openLocal(location string) error {
 	info, err := os.Stat(location)
 	switch {
 	case errors.Is(err, fs.ErrNotExist):

@@ -19,7 +19,7 @@ import (
 	"github.com/ingot-build/ingot/tensor"
 )
 
-func open(t *testing.T, spec, base string) *Source {
+func mustOpen(t *testing.T, spec, base string) *Source {
 	t.Helper()
 	s, err := Open(t.Context(), spec, base)
 	fixture.Must(t, err)
@@ -63,7 +63,7 @@ func TestEveryKindGivesTheSameTensors(t *testing.T) {
 	hubtest.New(t).Use(t).Add("owner/base", hubtest.ReadDir(t, dir))
 	var want []byte
 	for _, spec := range []string{dir, "tiny-base", "builtin:tiny-base", "hf:owner/base"} {
-		s := open(t, spec, filepath.Dir(dir))
+		s := mustOpen(t, spec, filepath.Dir(dir))
 		tensors, err := safetensors.Open(s)
 		fixture.Must(t, err)
 		last := tensors[len(tensors)-1]
@@ -82,7 +82,7 @@ func TestFetchTakesOnlyWhatIsNamed(t *testing.T) {
 	files := hubtest.Files{"a.safetensors": []byte("first"), "b.safetensors": []byte("second")}
 	server := hubtest.New(t).Use(t)
 	commit := server.Add("owner/model", files).Commits[0]
-	s := open(t, "hf:owner/model:B.SAFE", "")
+	s := mustOpen(t, "hf:owner/model:B.SAFE", "")
 	if got, want := s.Ref.String(), "hf:owner/model@"+commit+":b.safetensors"; got != want || s.Digest(s.File) != digest.Bytes([]byte("second")) {
 		t.Errorf("pinned as %s with digest %s, want %s", got, s.Digest(s.File), want)
 	}
@@ -101,7 +101,7 @@ func TestPick(t *testing.T) {
 	}
 	hubtest.New(t).Use(t).Add("datasets/owner/files", files)
 	for match, want := range map[string]string{"ranks.gguf": "ranks.gguf", "q4": "m-Q4.gguf", "q8": "q8/m-00001-of-00002.gguf", "manifest": "m-Q4.gguf.manifest.json"} {
-		s := open(t, "hf:datasets/owner/files:"+match, "")
+		s := mustOpen(t, "hf:datasets/owner/files:"+match, "")
 		if data, err := tensor.ReadFile(s, s.File); err != nil || string(data) != want {
 			t.Errorf("%q picked %q (%v), want %q", match, data, err, want)
 		}
@@ -126,11 +126,11 @@ func TestLicense(t *testing.T) {
 			fixture.Must(t, os.WriteFile(filepath.Join(dir, name), []byte(text), 0o666))
 		}
 		want.Files = map[string][]byte{"License.txt": []byte("terms")}
-		s := open(t, dir, "")
+		s := mustOpen(t, dir, "")
 		if diff := cmp.Diff(want, s.License); diff != "" || len(s.Used()) > 0 {
 			t.Errorf("card %q, used %q (-want +got):\n%s", card, s.Used(), diff)
 		}
-		if lone := open(t, "README.md", dir); lone.File != "README.md" || len(lone.License.Files) > 0 {
+		if lone := mustOpen(t, "README.md", dir); lone.File != "README.md" || len(lone.License.Files) > 0 {
 			t.Errorf("the lone file %q took its neighbours' licence", lone.File)
 		}
 	}

@@ -1,0 +1,109 @@
+package audit
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/ingot-build/ingot/internal/hub"
+	"github.com/ingot-build/ingot/manifest"
+)
+
+// PublishOptions say where a folder goes.
+type PublishOptions struct {
+	// Repository is "hf:owner/name" or "owner/name".
+	Repository string
+	Message    string
+	// Public applies to a repository that does not exist yet.
+	Public bool
+	// DryRun verifies and lists, and makes no request.
+	DryRun   bool
+	Progress Progress
+}
+
+// Published tells what Publish did, or would do.
+type Published struct {
+	URL   string          `json:"url"`
+	Files []manifest.File `json:"files"`
+	// Left names the folder's files that no receipt lists, which stay here.
+	Left []string `json:"left,omitempty"`
+	hub.Committed
+}
+
+// optional files are published if they are there, though no receipt need list them.
+var optional = []string{manifest.CardName, manifest.PageName, manifest.SignatureName, manifest.StatementName}
+
+// Publish verifies a folder, and uploads its receipts, the files that they list
+// and its pages in one commit. Nothing else in the folder leaves this machine.
+func Publish(ctx context.Context, path string, opts PublishOptions) (*Published, error) {
+	repo, err := hub.ParseRepo(strings.TrimPrefix(opts.Repository, "hf:"))
+	if err != nil || !strings.Contains(repo.ID, "/") {
+		return nil, fmt.Errorf("%q is not a repository to publish to: write hf:owner/name", opts.Repository)
+	}
+	client, err := hub.New()
+	if err != nil {
+		return nil, err
+	}
+	folder, err := openLocal(path)
+	if err != nil {
+		return nil, err
+	}
+	published := &Published{URL: client.URL(repo)}
+	if err := published.choose(ctx, folder, manifest.VerifyOptions{Progress: opts.Progress.hashing}); err != nil {
+		return nil, fmt.Errorf("nothing was uploaded: %w", err)
+	}
+	if opts.DryRun {
+		return published, nil
+	}
+	// An earlier signature or statement would be false of the new files.
+	commit := hub.Commit{Repo: repo, Summary: opts.Message, Public: opts.Public, Obsolete: []string{manifest.SignatureName, manifest.StatementName}}
+	var total int64
+	for _, file := range published.Files {
+		opened, err := folder.Open(file.Name)
+		if err != nil {
+			return nil, err
+		}
+		commit.Files, total = append(commit.Files, hub.Upload{Name: file.Name, SHA256: file.SHA256, File: opened}), total+file.Size
+	}
+	commit.Progress = opts.Progress.start("uploading", total)
+	published.Committed, err = client.Push(ctx, commit)
+	return published, err
+}
+
+func (p *Published) choose(ctx context.Context, folder *localFolder, opts manifest.VerifyOptions) error {
+	if folder.file != "" {
+		return fmt.Errorf("%s is a file: publish the folder that holds it and its receipts", folder.file)
+	}
+	receipts, err := manifest.Find(folder, "")
+	if err != nil {
+		return err
+	}
+	findings, files, err := receipts.Verify(ctx, opts)
+	if err = cmp.Or(err, findings.Err()); err != nil {
+		return err
+	}
+	names, err := folder.List()
+	if err != nil {
+		return err
+	}
+	wanted := append(receipts.Listed(), optional...)
+	for _, file := range files {
+		if !slices.Contains(wanted, file.Name) {
+			return fmt.Errorf("%s covers %s, which no other receipt lists: add its line to %s if it is to be public, or else remove it; then sign again",
+				manifest.SignatureName, file.Name, manifest.SumsName)
+		}
+	}
+	var unhashed []string
+	for _, name := range names {
+		if !slices.Contains(wanted, name) {
+			p.Left = append(p.Left, name)
+		} else if !slices.ContainsFunc(files, func(file manifest.File) bool { return file.Name == name }) {
+			unhashed = append(unhashed, name)
+		}
+	}
+	others, err := manifest.HashFiles(ctx, folder, unhashed, opts)
+	p.Files = slices.SortedFunc(slices.Values(append(files, others...)), func(a, b manifest.File) int { return strings.Compare(a.Name, b.Name) })
+	return err
+}
