@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"strings"
 
 	"github.com/ingot-build/ingot/engine/backend"
 	"github.com/ingot-build/ingot/tensor"
@@ -21,9 +22,17 @@ const (
 	BeforeNorm Convention = "before-norm"
 )
 
+// ConventionOf returns the convention of a serving engine such as "memra".
+func ConventionOf(server string) Convention {
+	if server == "memra" {
+		return BeforeNorm
+	}
+	return AfterNorm
+}
+
 // Resolve returns the convention that c stands for, or an error if it is unknown.
 func (c Convention) Resolve() (Convention, error) {
-	if c = cmp.Or(c, AfterNorm); c != AfterNorm && c != BeforeNorm {
+	if c = Convention(strings.ToLower(string(cmp.Or(c, AfterNorm)))); c != AfterNorm && c != BeforeNorm {
 		return "", fmt.Errorf("unknown hidden-state convention %q: use %s or %s", c, AfterNorm, BeforeNorm)
 	}
 	return c, nil

@@ -81,11 +81,6 @@ func Run(ctx context.Context, e *engine.Engine, options Options) (*Report, error
 	if len(options.Requests) == 0 {
 		return nil, errors.New("the gate has no prompts: give at least one")
 	}
-	for _, k := range options.K {
-		if k < 1 || k > engine.MaxK {
-			return nil, fmt.Errorf("K is %d: use values from 1 to %d", k, engine.MaxK)
-		}
-	}
 	r := &runner{Options: options, engine: e}
 	r.report = Report{Device: e.Device(), Prompts: len(options.Requests), Sampling: options.Sampling}
 	r.check("kernels agree with the reference", backendtest.Check(e.Backend()))
