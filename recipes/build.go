@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"slices"
 	"time"
 
@@ -35,6 +36,8 @@ type build struct {
 	timings []Timing
 	// queue holds the lazy steps that the next pass writes together.
 	queue []*step
+	// share holds the names of a part's files; it is nil for a whole build.
+	share map[string]bool
 	// device is the kind of the options' device, and program the digest of this executable.
 	device, program string
 }
@@ -52,18 +55,18 @@ func Build(ctx context.Context, recipe *Recipe, options Options) (result *Result
 // Run makes the outputs. They get their final names only when every stage has
 // passed, so a build that fails leaves an earlier one whole. A plan runs once.
 func (p *Plan) Run(ctx context.Context) (result *Result, err error) {
-	b := &build{Plan: p}
-	if p.options.Cache != "" {
-		if b.cache, err = cache.Open(p.options.Cache); err != nil {
-			return nil, err
-		}
-	}
-	if b.folder, err = openOutputFolder(p.options, b.cache); err != nil {
+	b, err := p.newBuild()
+	if err != nil {
 		return nil, err
 	}
 	defer func() { b.folder.close(err == nil) }()
 	if err := b.prepare(); err != nil {
 		return nil, err
+	}
+	if p.options.Join {
+		if err := b.join(ctx); err != nil {
+			return nil, err
+		}
 	}
 	for i, s := range p.steps {
 		if err := b.visit(ctx, s, p.steps[:i+1]); err != nil {
@@ -73,8 +76,25 @@ func (p *Plan) Run(ctx context.Context) (result *Result, err error) {
 	if err := b.flush(ctx); err != nil {
 		return nil, err
 	}
-	return b.finish(ctx)
+	if result, err = b.finish(ctx); err == nil && p.options.Join {
+		err = os.RemoveAll(filepath.Join(p.options.Dir, partsName))
+	}
+	return result, err
 }
+
+func (p *Plan) newBuild() (b *build, err error) {
+	b = &build{Plan: p}
+	if p.options.Cache != "" {
+		if b.cache, err = cache.Open(p.options.Cache); err != nil {
+			return nil, err
+		}
+	}
+	b.folder, err = openOutputFolder(p.options, b.cache)
+	return b, err
+}
+
+// builds reports whether a file falls to this machine.
+func (b *build) builds(file plannedFile) bool { return b.share == nil || b.share[file.Name] }
 
 // prepare finds what would fail later, before any work.
 func (b *build) prepare() error {
@@ -146,7 +166,7 @@ func (b *build) flush(ctx context.Context) error {
 	if b.queue = nil; len(steps) == 0 {
 		return nil
 	}
-	if err := b.write(ctx, steps); err != nil {
+	if err := b.write(ctx, steps, pinnedFiles(sourcesOf(steps...))); err != nil {
 		return err
 	}
 	timing := Timing{Seconds: time.Since(started).Seconds()}
@@ -255,8 +275,10 @@ func (b *build) runWork(ctx context.Context, s *step, r *runner) error {
 	if err != nil {
 		return err
 	}
-	if err := b.write(ctx, []*step{s}); err != nil {
-		return err
+	if len(s.files) > 0 {
+		if err := b.write(ctx, []*step{s}, pinnedFiles(sourcesOf(s))); err != nil {
+			return err
+		}
 	}
 	for _, name := range s.work.Writes {
 		file, err := b.folder.copyPath(ctx, name, r.Path(name), "")
@@ -312,7 +334,7 @@ func (b *build) stores(s *step) bool { return b.options.Dir != "" || s.pinned() 
 
 // copyRecorded brings the files of a step that was taken from a manifest along.
 func (b *build) copyRecorded(ctx context.Context, s *step) error {
-	if b.options.Dir == "" {
+	if b.options.Dir == "" || !s.pinned() {
 		return nil
 	}
 	for _, output := range s.outputs {

@@ -99,5 +99,3 @@ func (b *build) checkSpace() error {
 	}
 	return nil
 }
-
-func (b *build) builds(plannedFile) bool { return true }

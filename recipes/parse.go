@@ -45,6 +45,15 @@ func Builtin(name string) ([]byte, error) {
 	return text, nil
 }
 
+// BuiltinDescription says in a line what a built-in recipe makes.
+func BuiltinDescription(name string) string {
+	var recipe struct{ Description string }
+	if text, err := Builtin(name); err != nil || yaml.Load(text, &recipe) != nil {
+		return ""
+	}
+	return recipe.Description
+}
+
 // Load parses the built-in recipe of that name, or else the file at that path.
 // set overrides the recipe's params.
 func Load(name string, set map[string]string) (*Recipe, error) {

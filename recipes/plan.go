@@ -28,6 +28,8 @@ type Options struct {
 	Receipt string
 	// Cache is the folder of the stage cache; "" for none.
 	Cache string
+	// Join takes the files that RunPart wrote into Dir.
+	Join bool
 	// Device and Memory are those of engine.Options.
 	Device string
 	Memory int64
@@ -162,7 +164,7 @@ func (p *Plan) complete(s *step) error {
 	for _, in := range s.inputs {
 		if in.source != nil && s.pinned() {
 			for _, file := range in.source.opened() {
-				file.needed = file.needed || strings.HasSuffix(strings.ToLower(file.name), ".safetensors")
+				file.needed = file.needed || file.isShard()
 			}
 		}
 	}
@@ -194,7 +196,7 @@ func (p *Plan) checkNames(s *step) error {
 	if !s.written() {
 		return nil
 	}
-	taken := []string{manifest.FileName, manifest.SumsName, manifest.TimingsName, licensesFolder, stagingName}
+	taken := []string{manifest.FileName, manifest.SumsName, manifest.TimingsName, licensesFolder, stagingName, partsName}
 	if p.options.Receipt != "" {
 		taken = []string{p.options.Receipt}
 	}

@@ -1,6 +1,7 @@
 package recipes
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -68,8 +69,7 @@ func (s *sourceFolder) Open(name string) (tensor.File, error) {
 	file := &sourceFile{Source: stream.NewSource(opened), folder: s, name: name}
 	// Of a shard that no tensor is taken from, only the header is read, and only
 	// to check the model. A receipt beside a source is only checked too.
-	base := strings.ToLower(path.Base(name))
-	file.needed = name == s.file || !strings.HasSuffix(base, ".safetensors") && !strings.HasSuffix("."+base, manifest.Suffix)
+	file.needed = name == s.file || !file.isShard() && !strings.HasSuffix("."+path.Base(name), manifest.Suffix)
 	s.files[name] = file
 	return file.Source, file.identify()
 }
@@ -108,6 +108,15 @@ func (f *sourceFile) listed() string {
 	return f.folder.origin.Digest(f.name)
 }
 
+// known is the file's digest as far as it can be told without hashing, or "".
+func (f *sourceFile) known() string { return cmp.Or(f.sha256, f.listed()) }
+
+func (f *sourceFile) isShard() bool { return strings.EqualFold(path.Ext(f.name), ".safetensors") }
+
+func (f *sourceFile) holdsWeights() bool {
+	return f.isShard() || strings.EqualFold(path.Ext(f.name), ".gguf")
+}
+
 // checkUnchanged covers the reads that did not feed the file's digest, such as its header's.
 func (f *sourceFile) checkUnchanged() error {
 	if f.identity == (cache.Identity{}) {
@@ -137,10 +146,7 @@ func (s *sourceFolder) receipt() (record manifest.Source, complete bool) {
 	record, complete = s.record, true
 	record.Files = []manifest.File{}
 	for _, file := range s.pinned() {
-		sum := file.sha256
-		if sum == "" {
-			sum = file.listed()
-		}
+		sum := file.known()
 		complete = complete && sum != ""
 		record.Files = append(record.Files, manifest.File{Name: file.name, Size: file.Size(), SHA256: sum})
 	}

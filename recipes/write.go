@@ -26,19 +26,11 @@ func pinnedFiles(sources []*sourceFolder) (files []*sourceFile) {
 	return files
 }
 
-// write makes the planned files of steps in one pass.
-func (b *build) write(ctx context.Context, steps []*step) error {
+// write makes the planned files of steps in one pass, which also hashes inputs.
+func (b *build) write(ctx context.Context, steps []*step, inputs []*sourceFile) error {
 	if err := b.checkSpace(); err != nil {
 		return err
 	}
-	for _, s := range steps {
-		s.outputs = nil
-	}
-	return b.writeFiles(ctx, steps, pinnedFiles(sourcesOf(steps...)), func(plannedFile) bool { return true })
-}
-
-// writeFiles makes the wanted files of steps while it hashes inputs.
-func (b *build) writeFiles(ctx context.Context, steps []*step, inputs []*sourceFile, wanted func(plannedFile) bool) error {
 	if err := b.fetch(ctx, inputs); err != nil {
 		return err
 	}
@@ -50,7 +42,7 @@ func (b *build) writeFiles(ctx context.Context, steps []*step, inputs []*sourceF
 	var finish []func() error
 	for _, s := range steps {
 		for _, file := range s.files {
-			if !wanted(file) {
+			if !b.builds(file) {
 				continue
 			}
 			output := &stream.Output{Layout: file.File}
@@ -181,7 +173,7 @@ func (b *build) hashSources(ctx context.Context, sources []*sourceFolder) error 
 	if err := b.recall(files); err != nil {
 		return err
 	}
-	files = slices.DeleteFunc(files, func(f *sourceFile) bool { return f.sha256 != "" || f.listed() != "" })
+	files = slices.DeleteFunc(files, func(f *sourceFile) bool { return f.known() != "" })
 	if err := b.fetch(ctx, files); err != nil {
 		return err
 	}

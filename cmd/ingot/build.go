@@ -1,6 +1,8 @@
 package main
 
 import (
+	"errors"
+	"io"
 	"slices"
 	"strings"
 
@@ -11,11 +13,15 @@ import (
 
 func init() {
 	register(&cli.Command{
-		Name:         "build",
-		Usage:        "run a recipe",
-		ArgsUsage:    "RECIPE",
-		Description:  recipeHelp(),
-		Flags:        slices.Concat(outputFlags("write into the folder `DIR`"), []cli.Flag{setFlag()}, deviceFlags()),
+		Name:        "build",
+		Usage:       "run a recipe",
+		ArgsUsage:   "RECIPE",
+		Description: recipeHelp(),
+		Flags: slices.Concat(outputFlags("write into the folder `DIR`"), deviceFlags(), []cli.Flag{
+			setFlag(),
+			&cli.StringFlag{Name: "part", Usage: "write only share `I/N` of the split files, from 1/N to N/N"},
+			&cli.BoolFlag{Name: "join", Usage: "take the files of all parts, and complete the build", DisableDefaultText: true},
+		}),
 		BashComplete: completeRecipes,
 		Action:       runBuild,
 	})
@@ -33,8 +39,33 @@ func runBuild(c *cli.Context) error {
 	if err != nil {
 		return err
 	}
-	options.Dir = c.String("output")
+	options.Dir, options.Join = c.String("output"), c.Bool("join")
+	if c.IsSet("part") {
+		return runPart(c, recipe, options)
+	}
 	return runRecipe(c, recipe, options)
+}
+
+func runPart(c *cli.Context, recipe *recipes.Recipe, options recipes.Options) error {
+	part, err := recipes.ParsePart(c.String("part"))
+	if err != nil {
+		return usageError(c, "--part: %v", err)
+	}
+	if options.Join {
+		return usageError(c, "--join follows the parts: give it without --part")
+	}
+	plan, err := recipes.NewPlan(c.Context, recipe, options)
+	if err != nil {
+		return err
+	}
+	outputs, err := plan.RunPart(c.Context, part)
+	if err = errors.Join(err, plan.Close()); err != nil {
+		return err
+	}
+	return show(c, outputs, func(w io.Writer) {
+		listOutputs(w, outputs, part.Dir(options.Dir))
+		line(w, "part %d of %d is done; when all are, run the same command with --join in place of --part", part.Number, part.Count)
+	})
 }
 
 func recipeHelp() string {

@@ -60,7 +60,11 @@ func summarize(w io.Writer, result *recipes.Result, dir string) {
 			line(w, "%s: %s", stage.ID, note)
 		}
 	}
-	for _, output := range m.Outputs {
+	listOutputs(w, m.Outputs, dir)
+}
+
+func listOutputs(w io.Writer, outputs []manifest.Output, dir string) {
+	for _, output := range outputs {
 		line(w, "%s\t%s\tsha256 %s", filepath.Join(dir, output.Name), humanize.Bytes(uint64(output.Size)), output.SHA256)
 	}
 }
