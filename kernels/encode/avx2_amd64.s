@@ -2440,6 +2440,56 @@ l2:
 	VZEROUPPER
 	RET
 
+// func offsetsAVX2(grid *Grid, size float32, values []float32, offsets []float32)
+// Requires: AVX
+TEXT ·offsetsAVX2(SB), $0-64
+	MOVQ   offsets_len+48(FP), AX
+	IMUL3Q $0x00000004, AX, SI
+	MOVQ   $+0, DX
+	CMPQ   DX, SI
+	JGE    l2
+
+l1:
+	VXORPS Y1, Y1, Y1
+	VXORPS Y2, Y2, Y2
+	MOVQ   grid+0(FP), AX
+	MOVQ   values_base+16(FP), BX
+	MOVQ   8(AX), AX
+	IMUL3Q $0x00000020, AX, CX
+	MOVQ   DX, AX
+	IMULQ  CX, AX
+	SHRQ   $0x05, AX
+	LEAQ   (BX)(AX*1), BX
+	MOVQ   $+0, AX
+	CMPQ   AX, CX
+	JGE    l4
+
+l3:
+	VMOVUPS (BX)(AX*1), Y0
+	VADDPS  Y0, Y1, Y1
+	VMULPS  Y0, Y0, Y0
+	VADDPS  Y0, Y2, Y2
+	LEAQ    32(AX), AX
+	CMPQ    AX, CX
+	JLT     l3
+
+l4:
+	VMULPS       Y1, Y1, Y3
+	VBROADCASTSS constants<>+132(SB), Y1
+	VBROADCASTSS size+8(FP), Y0
+	VMULPS       Y0, Y1, Y0
+	VMULPS       Y2, Y0, Y0
+	VSUBPS       Y0, Y3, Y0
+	MOVQ         offsets_base+40(FP), AX
+	VMOVUPS      Y0, (AX)(DX*1)
+	LEAQ         32(DX), DX
+	CMPQ         DX, SI
+	JLT          l1
+
+l2:
+	VZEROUPPER
+	RET
+
 // func fitScalesAVX2(grid *Grid, trials []Ratio, values []float32, weights []float32, scales []float32, inverses []float32)
 // Requires: AVX, AVX2
 TEXT ·fitScalesAVX2(SB), $128-128
@@ -2468,7 +2518,7 @@ l1:
 	VMOVUPS      Y13, 64(SP)
 	VXORPS       Y13, Y13, Y13
 	VMOVUPS      Y13, 32(SP)
-	VBROADCASTSS constants<>+132(SB), Y13
+	VBROADCASTSS constants<>+136(SB), Y13
 	VMOVUPS      Y13, (SP)
 	MOVQ         trials_len+16(FP), AX
 	IMUL3Q       $0x00000008, AX, BX
@@ -2631,9 +2681,9 @@ l2:
 // Requires: AVX
 TEXT ·fitRangesAVX2(SB), $192-184
 	MOVQ   scales_len+120(FP), AX
-	IMUL3Q $0x00000004, AX, R10
-	MOVQ   $+0, R8
-	CMPQ   R8, R10
+	IMUL3Q $0x00000004, AX, R11
+	MOVQ   $+0, R9
+	CMPQ   R9, R11
 	JGE    l2
 
 l1:
@@ -2641,13 +2691,13 @@ l1:
 	MOVQ    values_base+40(FP), DX
 	MOVQ    8(AX), AX
 	IMUL3Q  $0x00000020, AX, CX
-	MOVQ    R8, AX
+	MOVQ    R9, AX
 	IMULQ   CX, AX
 	MOVQ    AX, BX
 	SHRQ    $0x05, BX
 	LEAQ    (DX)(BX*1), DX
 	MOVQ    weights_base+64(FP), AX
-	LEAQ    (AX)(BX*1), SI
+	LEAQ    (AX)(BX*1), DI
 	VXORPS  Y2, Y2, Y2
 	VXORPS  Y3, Y3, Y3
 	VMOVUPS (DX), Y0
@@ -2685,7 +2735,7 @@ l4:
 
 l5:
 	VMOVUPS (DX)(AX*1), Y1
-	VMOVUPS (SI)(AX*1), Y0
+	VMOVUPS (DI)(AX*1), Y0
 	VADDPS  Y0, Y3, Y3
 	VMULPS  Y1, Y0, Y0
 	VADDPS  Y0, Y2, Y2
@@ -2703,7 +2753,7 @@ l7:
 	VMOVUPS (DX)(AX*1), Y0
 	VSUBPS  Y2, Y0, Y1
 	VMOVUPS Y1, (BX)(AX*1)
-	VMOVUPS (SI)(AX*1), Y0
+	VMOVUPS (DI)(AX*1), Y0
 	VMULPS  Y1, Y0, Y0
 	VMULPS  Y1, Y0, Y0
 	VADDPS  Y0, Y4, Y4
@@ -2713,11 +2763,11 @@ l7:
 
 l8:
 	VMOVAPS      Y3, Y13
-	VMOVUPS      Y13, 32(SP)
+	VMOVUPS      Y13, (SP)
 	VMOVAPS      Y2, Y13
 	VMOVUPS      Y13, 96(SP)
 	VMOVAPS      Y4, Y13
-	VMOVUPS      Y13, 64(SP)
+	VMOVUPS      Y13, 32(SP)
 	VMOVUPS      160(SP), Y14
 	VSUBPS       Y14, Y5, Y4
 	VXORPS       Y3, Y3, Y3
@@ -2726,9 +2776,9 @@ l8:
 	VBROADCASTSS constants<>+0(SB), Y1
 	VDIVPS       Y4, Y1, Y0
 	VBLENDVPS    Y2, Y0, Y3, Y3
-	VMOVUPS      32(SP), Y14
+	VMOVUPS      (SP), Y14
 	VDIVPS       Y14, Y1, Y13
-	VMOVUPS      Y13, (SP)
+	VMOVUPS      Y13, 64(SP)
 	VMOVAPS      Y3, Y13
 	VMOVUPS      Y13, 128(SP)
 	MOVQ         grid+0(FP), AX
@@ -2738,46 +2788,51 @@ l8:
 	VMOVUPS      160(SP), Y13
 	VXORPS       Y0, Y13, Y0
 	MOVQ         scales_base+112(FP), AX
-	VMOVUPS      Y1, (AX)(R8*1)
+	VMOVUPS      Y1, (AX)(R9*1)
 	MOVQ         mins_base+136(FP), AX
-	VMOVUPS      Y0, (AX)(R8*1)
+	VMOVUPS      Y0, (AX)(R9*1)
 	MOVQ         middles_base+160(FP), AX
-	VMOVUPS      Y5, (AX)(R8*1)
+	VMOVUPS      Y5, (AX)(R9*1)
 	VBROADCASTSS constants<>+28(SB), Y12
 	MOVQ         trials_len+16(FP), AX
 	IMUL3Q       $0x00000008, AX, BX
 	MOVQ         trials_base+8(FP), AX
-	LEAQ         (AX)(BX*1), R9
-	MOVQ         AX, DI
-	CMPQ         DI, R9
+	LEAQ         (AX)(BX*1), R10
+	MOVQ         AX, R8
+	CMPQ         R8, R10
 	JGE          l10
 
 l9:
-	VBROADCASTSS 4(DI), Y0
+	VBROADCASTSS 4(R8), Y0
 	VMOVUPS      128(SP), Y14
 	VMULPS       Y14, Y0, Y10
 	VMOVUPS      96(SP), Y13
 	VMOVUPS      160(SP), Y14
 	VSUBPS       Y14, Y13, Y0
 	VMULPS       Y10, Y0, Y1
-	VBROADCASTSS (DI), Y0
+	VBROADCASTSS (R8), Y0
 	VADDPS       Y0, Y1, Y11
-	MOVQ         grid+0(FP), DX
-	MOVQ         scratch_len+96(FP), AX
-	IMUL3Q       $0x00000004, AX, BX
-	MOVQ         scratch_base+88(FP), CX
+	MOVQ         grid+0(FP), SI
+	MOVQ         scratch_base+88(FP), DX
+	MOVQ         $+0, BX
+	MOVQ         8(SI), AX
+	IMUL3Q       $0x00000020, AX, CX
+	MOVQ         BX, AX
+	IMULQ        CX, AX
+	SHRQ         $0x05, AX
+	LEAQ         (DX)(AX*1), BX
 	VXORPS       Y5, Y5, Y5
 	VXORPS       Y6, Y6, Y6
 	VXORPS       Y7, Y7, Y7
 	MOVQ         $+0, AX
-	CMPQ         AX, BX
+	CMPQ         AX, CX
 	JGE          l12
-	VBROADCASTSS 16(DX), Y9
-	VBROADCASTSS 20(DX), Y8
+	VBROADCASTSS 16(SI), Y9
+	VBROADCASTSS 20(SI), Y8
 	VBROADCASTSS constants<>+16(SB), Y4
 
 l11:
-	VMOVUPS (CX)(AX*1), Y3
+	VMOVUPS (BX)(AX*1), Y3
 	VMULPS  Y10, Y3, Y0
 	VADDPS  Y11, Y0, Y1
 	VMAXPS  Y9, Y1, Y0
@@ -2785,7 +2840,7 @@ l11:
 	VADDPS  Y4, Y0, Y0
 	VSUBPS  Y4, Y0, Y0
 	VSUBPS  Y1, Y0, Y2
-	VMOVUPS (SI)(AX*1), Y0
+	VMOVUPS (DI)(AX*1), Y0
 	VMULPS  Y2, Y0, Y1
 	VADDPS  Y1, Y5, Y5
 	VMULPS  Y2, Y1, Y0
@@ -2793,44 +2848,44 @@ l11:
 	VMULPS  Y3, Y1, Y0
 	VADDPS  Y0, Y7, Y7
 	LEAQ    32(AX), AX
-	CMPQ    AX, BX
+	CMPQ    AX, CX
 	JLT     l11
 
 l12:
 	VMOVAPS      Y5, Y1
 	VMOVAPS      Y6, Y2
 	VMOVAPS      Y7, Y3
-	VMOVUPS      (SP), Y14
+	VMOVUPS      64(SP), Y14
 	VMULPS       Y14, Y1, Y0
 	VADDPS       Y0, Y11, Y11
 	VMULPS       Y1, Y1, Y0
-	VMOVUPS      (SP), Y14
+	VMOVUPS      64(SP), Y14
 	VMULPS       Y14, Y0, Y0
 	VSUBPS       Y0, Y2, Y2
-	VMOVUPS      64(SP), Y14
+	VMOVUPS      32(SP), Y14
 	VMULPS       Y14, Y10, Y0
 	VADDPS       Y3, Y0, Y1
 	VADDPS       Y3, Y1, Y0
 	VMULPS       Y0, Y10, Y0
 	VADDPS       Y2, Y0, Y4
-	VDIVPS       Y4, Y1, Y7
-	VMOVUPS      64(SP), Y13
+	VDIVPS       Y4, Y1, Y8
+	VMOVUPS      32(SP), Y13
 	VMULPS       Y2, Y13, Y1
 	VMULPS       Y3, Y3, Y0
 	VSUBPS       Y0, Y1, Y0
 	VDIVPS       Y4, Y0, Y5
-	VMULPS       Y11, Y7, Y0
+	VMULPS       Y11, Y8, Y0
 	VMOVUPS      96(SP), Y13
-	VSUBPS       Y0, Y13, Y6
-	VBROADCASTSS ceiling+32(FP), Y9
-	VSUBPS       Y9, Y6, Y2
-	VXORPS       Y8, Y8, Y8
-	VCMPPS       $0x01, Y2, Y8, Y3
-	VMOVUPS      32(SP), Y13
+	VSUBPS       Y0, Y13, Y7
+	VBROADCASTSS ceiling+32(FP), Y6
+	VSUBPS       Y6, Y7, Y2
+	VXORPS       Y0, Y0, Y0
+	VCMPPS       $0x01, Y2, Y0, Y3
+	VMOVUPS      (SP), Y13
 	VMULPS       Y11, Y13, Y0
 	VMULPS       Y11, Y0, Y0
 	VADDPS       Y0, Y4, Y0
-	VMOVUPS      32(SP), Y13
+	VMOVUPS      (SP), Y13
 	VDIVPS       Y0, Y13, Y1
 	VMULPS       Y2, Y2, Y0
 	VMULPS       Y4, Y0, Y0
@@ -2839,37 +2894,43 @@ l12:
 	VBLENDVPS    Y3, Y0, Y5, Y5
 	VMULPS       Y11, Y2, Y0
 	VMULPS       Y1, Y0, Y0
-	VADDPS       Y0, Y7, Y0
-	VBLENDVPS    Y3, Y0, Y7, Y7
-	VBLENDVPS    Y3, Y9, Y6, Y6
-	VCMPPS       $0x01, Y4, Y8, Y1
+	VADDPS       Y0, Y8, Y0
+	VBLENDVPS    Y3, Y0, Y8, Y8
+	VBLENDVPS    Y3, Y6, Y7, Y7
+	VBROADCASTSS constants<>+140(SB), Y0
+	VMOVUPS      (SP), Y13
+	VMULPS       Y0, Y13, Y0
+	VCMPPS       $0x01, Y4, Y0, Y1
 	VCMPPS       $0x01, Y12, Y5, Y0
 	VANDPS       Y0, Y1, Y2
-	VBROADCASTSS constants<>+112(SB), Y0
-	VXORPS       Y0, Y6, Y3
-	VMOVAPS      Y5, Y0
-	VMOVAPS      Y7, Y1
-	VMOVAPS      Y11, Y4
+	VBROADCASTSS constants<>+144(SB), Y0
+	VMOVUPS      32(SP), Y13
+	VMULPS       Y0, Y13, Y0
+	VSUBPS       Y0, Y5, Y0
 	VBLENDVPS    Y2, Y0, Y12, Y12
+	VBROADCASTSS constants<>+112(SB), Y0
+	VXORPS       Y0, Y7, Y3
+	VMOVAPS      Y8, Y1
+	VMOVAPS      Y11, Y4
 	MOVQ         scales_base+112(FP), AX
-	VMOVUPS      (AX)(R8*1), Y0
+	VMOVUPS      (AX)(R9*1), Y0
 	VBLENDVPS    Y2, Y1, Y0, Y0
-	VMOVUPS      Y0, (AX)(R8*1)
+	VMOVUPS      Y0, (AX)(R9*1)
 	MOVQ         mins_base+136(FP), AX
-	VMOVUPS      (AX)(R8*1), Y0
+	VMOVUPS      (AX)(R9*1), Y0
 	VBLENDVPS    Y2, Y3, Y0, Y0
-	VMOVUPS      Y0, (AX)(R8*1)
+	VMOVUPS      Y0, (AX)(R9*1)
 	MOVQ         middles_base+160(FP), AX
-	VMOVUPS      (AX)(R8*1), Y0
+	VMOVUPS      (AX)(R9*1), Y0
 	VBLENDVPS    Y2, Y4, Y0, Y0
-	VMOVUPS      Y0, (AX)(R8*1)
-	LEAQ         8(DI), DI
-	CMPQ         DI, R9
+	VMOVUPS      Y0, (AX)(R9*1)
+	LEAQ         8(R8), R8
+	CMPQ         R8, R10
 	JLT          l9
 
 l10:
-	LEAQ 32(R8), R8
-	CMPQ R8, R10
+	LEAQ 32(R9), R9
+	CMPQ R9, R11
 	JLT  l1
 
 l2:
@@ -2902,14 +2963,18 @@ l1:
 l2:
 	VBROADCASTSS level+24(FP), Y0
 	VDIVPS       Y0, Y4, Y2
+	VMOVAPS      Y2, Y3
 	VBROADCASTSS constants<>+32(SB), Y0
-	VANDPS       Y0, Y2, Y1
-	VBROADCASTSS constants<>+136(SB), Y0
-	VADDPS       Y0, Y1, Y1
+	VANDPS       Y0, Y3, Y1
+	VBROADCASTSS constants<>+148(SB), Y0
+	VCMPPS       $0x01, Y0, Y1, Y4
+	VBROADCASTSS constants<>+152(SB), Y1
 	VBROADCASTSS constants<>+112(SB), Y0
-	VANDPS       Y0, Y2, Y0
+	VANDPS       Y0, Y3, Y0
 	VORPS        Y0, Y1, Y0
-	VCVTPS2PH    $0x00, Y0, X14
+	VADDPS       Y0, Y2, Y0
+	VBLENDVPS    Y4, Y0, Y2, Y2
+	VCVTPS2PH    $0x00, Y2, X14
 	VPMOVZXWD    X14, Y0
 	MOVQ         unit_base+32(FP), AX
 	VMOVUPS      Y0, (AX)
@@ -2965,7 +3030,7 @@ l1:
 	VXORPS       Y13, Y13, Y13
 	VMOVUPS      Y13, 128(SP)
 	MOVQ         steps_len+24(FP), AX
-	IMUL3Q       $0x00000008, AX, BX
+	IMUL3Q       $0x00000004, AX, BX
 	MOVQ         steps_base+16(FP), AX
 	LEAQ         (AX)(BX*1), R10
 	MOVQ         AX, R8
@@ -2989,19 +3054,17 @@ l3:
 	VMOVUPS      Y13, 32(SP)
 	VMOVUPS      32(SP), Y13
 	VMOVUPS      288(SP), Y14
-	VMULPS       Y14, Y13, Y12
+	VMULPS       Y14, Y13, Y7
 	MOVQ         mins_base+112(FP), AX
 	VMOVUPS      (AX)(R9*1), Y2
 	VMOVUPS      160(SP), Y14
-	VSUBPS       Y14, Y12, Y1
+	VSUBPS       Y14, Y7, Y1
 	MOVQ         middles_base+136(FP), AX
 	VMOVUPS      (AX)(R9*1), Y0
 	VMULPS       Y0, Y1, Y0
 	VADDPS       Y0, Y2, Y0
 	VMOVUPS      192(SP), Y14
-	VMULPS       Y14, Y0, Y1
-	VBROADCASTSS 4(R8), Y0
-	VADDPS       Y0, Y1, Y0
+	VMULPS       Y14, Y0, Y0
 	VMAXPS       Y5, Y0, Y0
 	VMINPS       Y3, Y0, Y0
 	VADDPS       Y4, Y0, Y0
@@ -3021,14 +3084,14 @@ l3:
 	VMOVUPS      (SP), Y13
 	VMOVUPS      256(SP), Y14
 	VMULPS       Y14, Y13, Y6
-	VXORPS       Y5, Y5, Y5
-	VXORPS       Y1, Y1, Y1
+	VMOVAPS      Y7, Y12
 	VXORPS       Y0, Y0, Y0
-	VCMPPS       $0x04, Y0, Y12, Y2
+	VCMPPS       $0x00, Y0, Y7, Y1
+	VBROADCASTSS constants<>+156(SB), Y0
+	VBLENDVPS    Y1, Y0, Y12, Y12
 	VBROADCASTSS constants<>+0(SB), Y0
-	VDIVPS       Y12, Y0, Y0
-	VBLENDVPS    Y2, Y0, Y1, Y1
-	VMOVAPS      Y1, Y11
+	VDIVPS       Y12, Y0, Y11
+	VXORPS       Y5, Y5, Y5
 	MOVQ         (CX), AX
 	IMUL3Q       $0x00000020, AX, BX
 	MOVQ         $+0, AX
@@ -3042,13 +3105,12 @@ l3:
 
 l7:
 	VMOVUPS (DI)(AX*1), Y0
-	VADDPS  Y6, Y0, Y1
-	VMULPS  Y11, Y1, Y0
-	VMAXPS  Y3, Y0, Y0
+	VADDPS  Y6, Y0, Y0
+	VMULPS  Y11, Y0, Y1
+	VMAXPS  Y3, Y1, Y0
 	VMINPS  Y2, Y0, Y0
 	VADDPS  Y4, Y0, Y0
 	VSUBPS  Y4, Y0, Y0
-	VMULPS  Y12, Y0, Y0
 	VSUBPS  Y1, Y0, Y0
 	VMULPS  Y0, Y0, Y1
 	VMOVUPS (SI)(AX*1), Y0
@@ -3077,9 +3139,9 @@ l6:
 	VBROADCASTSS constants<>+16(SB), Y6
 
 l10:
-	VMOVUPS   (DI)(AX*1), Y4
-	VMULPS    Y11, Y4, Y2
-	VMULPS    Y10, Y2, Y0
+	VMOVUPS   (DI)(AX*1), Y0
+	VMULPS    Y11, Y0, Y4
+	VMULPS    Y10, Y4, Y0
 	VSUBPS    Y9, Y0, Y0
 	VMAXPS    Y8, Y0, Y0
 	VMINPS    Y7, Y0, Y0
@@ -3092,14 +3154,13 @@ l10:
 	VPERMPS   128(CX), Y1, Y15
 	VPSLLD    $0x1c, Y1, Y13
 	VBLENDVPS Y13, Y15, Y14, Y0
-	VCMPPS    $0x01, Y0, Y2, Y2
+	VCMPPS    $0x01, Y0, Y4, Y2
 	VPERMPS   160(CX), Y1, Y14
 	VPERMPS   192(CX), Y1, Y15
 	VPSLLD    $0x1c, Y1, Y13
 	VBLENDVPS Y13, Y15, Y14, Y0
 	VBLENDVPS Y2, Y0, Y3, Y3
-	VMULPS    Y12, Y3, Y0
-	VSUBPS    Y4, Y0, Y0
+	VSUBPS    Y4, Y3, Y0
 	VMULPS    Y0, Y0, Y1
 	VMOVUPS   (SI)(AX*1), Y0
 	VMULPS    Y0, Y1, Y0
@@ -3121,21 +3182,20 @@ l9:
 	CMPQ         AX, DX
 	JGE          l14
 	VBROADCASTSS constants<>+32(SB), Y4
-	VBROADCASTSS constants<>+140(SB), Y3
+	VBROADCASTSS constants<>+160(SB), Y3
 	VBROADCASTSS constants<>+12(SB), Y2
 
 l13:
 	VMOVUPS   (DI)(AX*1), Y0
-	VANDPS    Y4, Y0, Y1
-	VMULPS    Y11, Y1, Y0
-	VADDPS    Y3, Y0, Y0
+	VANDPS    Y4, Y0, Y0
+	VMULPS    Y11, Y0, Y1
+	VADDPS    Y3, Y1, Y0
 	VMINPS    Y2, Y0, Y0
 	VPSRAD    $0x14, Y0, Y0
 	VPERMPS   160(CX), Y0, Y14
 	VPERMPS   192(CX), Y0, Y15
 	VPSLLD    $0x1c, Y0, Y13
 	VBLENDVPS Y13, Y15, Y14, Y0
-	VMULPS    Y12, Y0, Y0
 	VSUBPS    Y1, Y0, Y0
 	VMULPS    Y0, Y0, Y1
 	VMOVUPS   (SI)(AX*1), Y0
@@ -3150,7 +3210,8 @@ l14:
 
 l12:
 l5:
-	VMOVAPS   Y5, Y0
+	VMULPS    Y12, Y5, Y0
+	VMULPS    Y12, Y0, Y0
 	VMOVUPS   64(SP), Y14
 	VCMPPS    $0x01, Y14, Y0, Y1
 	VMOVUPS   64(SP), Y13
@@ -3164,7 +3225,7 @@ l5:
 	VMOVUPS   (SP), Y14
 	VBLENDVPS Y1, Y14, Y13, Y13
 	VMOVUPS   Y13, 128(SP)
-	LEAQ      8(R8), R8
+	LEAQ      4(R8), R8
 	CMPQ      R8, R10
 	JLT       l3
 
@@ -3218,11 +3279,11 @@ l1:
 	JGE          l4
 
 l3:
-	VBROADCASTSS constants<>+20(SB), Y0
-	VMOVUPS      32(SP), Y13
-	VPMAXSD      Y0, Y13, Y1
 	MOVQ         window+16(FP), AX
 	VBROADCASTSS 12(AX), Y0
+	VMOVUPS      32(SP), Y13
+	VPMAXSD      Y0, Y13, Y1
+	VBROADCASTSS 16(AX), Y0
 	VPMINSD      Y0, Y1, Y13
 	VMOVUPS      Y13, (SP)
 	MOVQ         encoding+8(FP), AX
@@ -3282,7 +3343,7 @@ l9:
 
 l7:
 	VBROADCASTSS factor+24(FP), Y0
-	VMULPS       Y0, Y4, Y12
+	VMULPS       Y0, Y4, Y0
 	MOVQ         grid+0(FP), CX
 	MOVQ         values_base+32(FP), SI
 	MOVQ         8(CX), AX
@@ -3295,13 +3356,13 @@ l7:
 	MOVQ         weights_base+56(FP), AX
 	LEAQ         (AX)(BX*1), SI
 	VXORPS       Y6, Y6, Y6
-	VXORPS       Y5, Y5, Y5
-	VXORPS       Y1, Y1, Y1
-	VCMPPS       $0x04, Y6, Y12, Y2
+	VMOVAPS      Y0, Y12
+	VCMPPS       $0x00, Y6, Y0, Y1
+	VBROADCASTSS constants<>+156(SB), Y0
+	VBLENDVPS    Y1, Y0, Y12, Y12
 	VBROADCASTSS constants<>+0(SB), Y0
-	VDIVPS       Y12, Y0, Y0
-	VBLENDVPS    Y2, Y0, Y1, Y1
-	VMOVAPS      Y1, Y11
+	VDIVPS       Y12, Y0, Y11
+	VXORPS       Y5, Y5, Y5
 	MOVQ         (CX), AX
 	IMUL3Q       $0x00000020, AX, BX
 	MOVQ         $+0, AX
@@ -3316,13 +3377,12 @@ l7:
 
 l12:
 	VMOVUPS (DI)(AX*1), Y0
-	VADDPS  Y6, Y0, Y1
-	VMULPS  Y11, Y1, Y0
-	VMAXPS  Y4, Y0, Y0
+	VADDPS  Y6, Y0, Y0
+	VMULPS  Y11, Y0, Y1
+	VMAXPS  Y4, Y1, Y0
 	VMINPS  Y3, Y0, Y0
 	VADDPS  Y2, Y0, Y0
 	VSUBPS  Y2, Y0, Y0
-	VMULPS  Y12, Y0, Y0
 	VSUBPS  Y1, Y0, Y0
 	VMULPS  Y0, Y0, Y1
 	VMOVUPS (SI)(AX*1), Y0
@@ -3351,9 +3411,9 @@ l11:
 	VBROADCASTSS constants<>+16(SB), Y6
 
 l15:
-	VMOVUPS   (DI)(AX*1), Y4
-	VMULPS    Y11, Y4, Y2
-	VMULPS    Y10, Y2, Y0
+	VMOVUPS   (DI)(AX*1), Y0
+	VMULPS    Y11, Y0, Y4
+	VMULPS    Y10, Y4, Y0
 	VSUBPS    Y9, Y0, Y0
 	VMAXPS    Y8, Y0, Y0
 	VMINPS    Y7, Y0, Y0
@@ -3366,14 +3426,13 @@ l15:
 	VPERMPS   128(CX), Y1, Y15
 	VPSLLD    $0x1c, Y1, Y13
 	VBLENDVPS Y13, Y15, Y14, Y0
-	VCMPPS    $0x01, Y0, Y2, Y2
+	VCMPPS    $0x01, Y0, Y4, Y2
 	VPERMPS   160(CX), Y1, Y14
 	VPERMPS   192(CX), Y1, Y15
 	VPSLLD    $0x1c, Y1, Y13
 	VBLENDVPS Y13, Y15, Y14, Y0
 	VBLENDVPS Y2, Y0, Y3, Y3
-	VMULPS    Y12, Y3, Y0
-	VSUBPS    Y4, Y0, Y0
+	VSUBPS    Y4, Y3, Y0
 	VMULPS    Y0, Y0, Y1
 	VMOVUPS   (SI)(AX*1), Y0
 	VMULPS    Y0, Y1, Y0
@@ -3395,21 +3454,20 @@ l14:
 	CMPQ         AX, DX
 	JGE          l19
 	VBROADCASTSS constants<>+32(SB), Y4
-	VBROADCASTSS constants<>+140(SB), Y3
+	VBROADCASTSS constants<>+160(SB), Y3
 	VBROADCASTSS constants<>+12(SB), Y2
 
 l18:
 	VMOVUPS   (DI)(AX*1), Y0
-	VANDPS    Y4, Y0, Y1
-	VMULPS    Y11, Y1, Y0
-	VADDPS    Y3, Y0, Y0
+	VANDPS    Y4, Y0, Y0
+	VMULPS    Y11, Y0, Y1
+	VADDPS    Y3, Y1, Y0
 	VMINPS    Y2, Y0, Y0
 	VPSRAD    $0x14, Y0, Y0
 	VPERMPS   160(CX), Y0, Y14
 	VPERMPS   192(CX), Y0, Y15
 	VPSLLD    $0x1c, Y0, Y13
 	VBLENDVPS Y13, Y15, Y14, Y0
-	VMULPS    Y12, Y0, Y0
 	VSUBPS    Y1, Y0, Y0
 	VMULPS    Y0, Y0, Y1
 	VMOVUPS   (SI)(AX*1), Y0
@@ -3424,7 +3482,8 @@ l19:
 
 l17:
 l10:
-	VMOVAPS      Y5, Y0
+	VMULPS       Y12, Y5, Y0
+	VMULPS       Y12, Y0, Y0
 	VMOVUPS      64(SP), Y14
 	VCMPPS       $0x01, Y14, Y0, Y1
 	VMOVUPS      64(SP), Y13
@@ -3488,7 +3547,12 @@ DATA constants<>+116(SB)/4, $0x3effffff
 DATA constants<>+120(SB)/4, $0x00400000
 DATA constants<>+124(SB)/4, $0x00000077
 DATA constants<>+128(SB)/4, $0x26901d7d
-DATA constants<>+132(SB)/4, $0xbf800000
-DATA constants<>+136(SB)/4, $0x33000000
-DATA constants<>+140(SB)/4, $0x40800000
-GLOBL constants<>(SB), RODATA|NOPTR, $144
+DATA constants<>+132(SB)/4, $0x3f4ccccd
+DATA constants<>+136(SB)/4, $0xbf800000
+DATA constants<>+140(SB)/4, $0x358637bd
+DATA constants<>+144(SB)/4, $0x322bcc77
+DATA constants<>+148(SB)/4, $0x36800000
+DATA constants<>+152(SB)/4, $0x33000000
+DATA constants<>+156(SB)/4, $0x2b8cbccc
+DATA constants<>+160(SB)/4, $0x40800000
+GLOBL constants<>(SB), RODATA|NOPTR, $164

@@ -2377,6 +2377,56 @@ l2:
 	VZEROUPPER
 	RET
 
+// func offsetsAVX512(grid *Grid, size float32, values []float32, offsets []float32)
+// Requires: AVX, AVX512DQ, AVX512F
+TEXT ·offsetsAVX512(SB), $0-64
+	MOVQ   offsets_len+48(FP), AX
+	IMUL3Q $0x00000004, AX, SI
+	MOVQ   $+0, DX
+	CMPQ   DX, SI
+	JGE    l2
+
+l1:
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	MOVQ   grid+0(FP), AX
+	MOVQ   values_base+16(FP), BX
+	MOVQ   8(AX), AX
+	IMUL3Q $0x00000040, AX, CX
+	MOVQ   DX, AX
+	IMULQ  CX, AX
+	SHRQ   $0x06, AX
+	LEAQ   (BX)(AX*1), BX
+	MOVQ   $+0, AX
+	CMPQ   AX, CX
+	JGE    l4
+
+l3:
+	VMOVUPS (BX)(AX*1), Z0
+	VADDPS  Z0, Z1, Z1
+	VMULPS  Z0, Z0, Z0
+	VADDPS  Z0, Z2, Z2
+	LEAQ    64(AX), AX
+	CMPQ    AX, CX
+	JLT     l3
+
+l4:
+	VMULPS       Z1, Z1, Z3
+	VBROADCASTSS constants<>+132(SB), Z1
+	VBROADCASTSS size+8(FP), Z0
+	VMULPS       Z0, Z1, Z0
+	VMULPS       Z2, Z0, Z0
+	VSUBPS       Z0, Z3, Z0
+	MOVQ         offsets_base+40(FP), AX
+	VMOVUPS      Z0, (AX)(DX*1)
+	LEAQ         64(DX), DX
+	CMPQ         DX, SI
+	JLT          l1
+
+l2:
+	VZEROUPPER
+	RET
+
 // func fitScalesAVX512(grid *Grid, trials []Ratio, values []float32, weights []float32, scales []float32, inverses []float32)
 // Requires: AVX, AVX512DQ, AVX512F
 TEXT ·fitScalesAVX512(SB), $0-128
@@ -2402,7 +2452,7 @@ l1:
 	LEAQ         (AX)(BX*1), SI
 	VXORPS       Z15, Z15, Z15
 	VXORPS       Z14, Z14, Z14
-	VBROADCASTSS constants<>+132(SB), Z13
+	VBROADCASTSS constants<>+136(SB), Z13
 	MOVQ         trials_len+16(FP), AX
 	IMUL3Q       $0x00000008, AX, BX
 	MOVQ         trials_base+8(FP), AX
@@ -2533,9 +2583,9 @@ l2:
 // Requires: AVX, AVX512DQ, AVX512F
 TEXT ·fitRangesAVX512(SB), $0-184
 	MOVQ   scales_len+120(FP), AX
-	IMUL3Q $0x00000004, AX, R10
-	MOVQ   $+0, R8
-	CMPQ   R8, R10
+	IMUL3Q $0x00000004, AX, R11
+	MOVQ   $+0, R9
+	CMPQ   R9, R11
 	JGE    l2
 
 l1:
@@ -2543,13 +2593,13 @@ l1:
 	MOVQ    values_base+40(FP), DX
 	MOVQ    8(AX), AX
 	IMUL3Q  $0x00000040, AX, CX
-	MOVQ    R8, AX
+	MOVQ    R9, AX
 	IMULQ   CX, AX
 	MOVQ    AX, BX
 	SHRQ    $0x06, BX
 	LEAQ    (DX)(BX*1), DX
 	MOVQ    weights_base+64(FP), AX
-	LEAQ    (AX)(BX*1), SI
+	LEAQ    (AX)(BX*1), DI
 	VXORPS  Z2, Z2, Z2
 	VXORPS  Z3, Z3, Z3
 	VMOVUPS (DX), Z0
@@ -2584,7 +2634,7 @@ l4:
 
 l5:
 	VMOVUPS (DX)(AX*1), Z1
-	VMOVUPS (SI)(AX*1), Z0
+	VMOVUPS (DI)(AX*1), Z0
 	VADDPS  Z0, Z3, Z3
 	VMULPS  Z1, Z0, Z0
 	VADDPS  Z0, Z2, Z2
@@ -2602,7 +2652,7 @@ l7:
 	VMOVUPS (DX)(AX*1), Z0
 	VSUBPS  Z2, Z0, Z1
 	VMOVUPS Z1, (BX)(AX*1)
-	VMOVUPS (SI)(AX*1), Z0
+	VMOVUPS (DI)(AX*1), Z0
 	VMULPS  Z1, Z0, Z0
 	VMULPS  Z1, Z0, Z0
 	VADDPS  Z0, Z4, Z4
@@ -2611,9 +2661,9 @@ l7:
 	JLT     l7
 
 l8:
-	VMOVAPS      Z3, Z14
+	VMOVAPS      Z3, Z13
 	VMOVAPS      Z2, Z16
-	VMOVAPS      Z4, Z15
+	VMOVAPS      Z4, Z14
 	VSUBPS       Z18, Z5, Z3
 	VXORPS       Z2, Z2, Z2
 	VXORPS       Z4, Z4, Z4
@@ -2621,7 +2671,7 @@ l8:
 	VBROADCASTSS constants<>+0(SB), Z1
 	VDIVPS       Z3, Z1, Z0
 	VBLENDMPS    Z0, Z2, K1, Z2
-	VDIVPS       Z14, Z1, Z13
+	VDIVPS       Z13, Z1, Z15
 	VMOVAPS      Z2, Z17
 	MOVQ         grid+0(FP), AX
 	VBROADCASTSS 20(AX), Z0
@@ -2629,43 +2679,48 @@ l8:
 	VBROADCASTSS constants<>+112(SB), Z0
 	VXORPS       Z0, Z18, Z0
 	MOVQ         scales_base+112(FP), AX
-	VMOVUPS      Z1, (AX)(R8*1)
+	VMOVUPS      Z1, (AX)(R9*1)
 	MOVQ         mins_base+136(FP), AX
-	VMOVUPS      Z0, (AX)(R8*1)
+	VMOVUPS      Z0, (AX)(R9*1)
 	MOVQ         middles_base+160(FP), AX
-	VMOVUPS      Z4, (AX)(R8*1)
+	VMOVUPS      Z4, (AX)(R9*1)
 	VBROADCASTSS constants<>+28(SB), Z12
 	MOVQ         trials_len+16(FP), AX
 	IMUL3Q       $0x00000008, AX, BX
 	MOVQ         trials_base+8(FP), AX
-	LEAQ         (AX)(BX*1), R9
-	MOVQ         AX, DI
-	CMPQ         DI, R9
+	LEAQ         (AX)(BX*1), R10
+	MOVQ         AX, R8
+	CMPQ         R8, R10
 	JGE          l10
 
 l9:
-	VBROADCASTSS 4(DI), Z0
+	VBROADCASTSS 4(R8), Z0
 	VMULPS       Z17, Z0, Z10
 	VSUBPS       Z18, Z16, Z0
 	VMULPS       Z10, Z0, Z1
-	VBROADCASTSS (DI), Z0
+	VBROADCASTSS (R8), Z0
 	VADDPS       Z0, Z1, Z11
-	MOVQ         grid+0(FP), DX
-	MOVQ         scratch_len+96(FP), AX
-	IMUL3Q       $0x00000004, AX, BX
-	MOVQ         scratch_base+88(FP), CX
+	MOVQ         grid+0(FP), SI
+	MOVQ         scratch_base+88(FP), DX
+	MOVQ         $+0, BX
+	MOVQ         8(SI), AX
+	IMUL3Q       $0x00000040, AX, CX
+	MOVQ         BX, AX
+	IMULQ        CX, AX
+	SHRQ         $0x06, AX
+	LEAQ         (DX)(AX*1), BX
 	VXORPS       Z5, Z5, Z5
 	VXORPS       Z6, Z6, Z6
 	VXORPS       Z7, Z7, Z7
 	MOVQ         $+0, AX
-	CMPQ         AX, BX
+	CMPQ         AX, CX
 	JGE          l12
-	VBROADCASTSS 16(DX), Z9
-	VBROADCASTSS 20(DX), Z8
+	VBROADCASTSS 16(SI), Z9
+	VBROADCASTSS 20(SI), Z8
 	VBROADCASTSS constants<>+16(SB), Z4
 
 l11:
-	VMOVUPS (CX)(AX*1), Z3
+	VMOVUPS (BX)(AX*1), Z3
 	VMULPS  Z10, Z3, Z0
 	VADDPS  Z11, Z0, Z1
 	VMAXPS  Z9, Z1, Z0
@@ -2673,7 +2728,7 @@ l11:
 	VADDPS  Z4, Z0, Z0
 	VSUBPS  Z4, Z0, Z0
 	VSUBPS  Z1, Z0, Z2
-	VMOVUPS (SI)(AX*1), Z0
+	VMOVUPS (DI)(AX*1), Z0
 	VMULPS  Z2, Z0, Z1
 	VADDPS  Z1, Z5, Z5
 	VMULPS  Z2, Z1, Z0
@@ -2681,38 +2736,38 @@ l11:
 	VMULPS  Z3, Z1, Z0
 	VADDPS  Z0, Z7, Z7
 	LEAQ    64(AX), AX
-	CMPQ    AX, BX
+	CMPQ    AX, CX
 	JLT     l11
 
 l12:
 	VMOVAPS      Z5, Z1
 	VMOVAPS      Z6, Z2
 	VMOVAPS      Z7, Z3
-	VMULPS       Z13, Z1, Z0
+	VMULPS       Z15, Z1, Z0
 	VADDPS       Z0, Z11, Z11
 	VMULPS       Z1, Z1, Z0
-	VMULPS       Z13, Z0, Z0
+	VMULPS       Z15, Z0, Z0
 	VSUBPS       Z0, Z2, Z2
-	VMULPS       Z15, Z10, Z0
+	VMULPS       Z14, Z10, Z0
 	VADDPS       Z3, Z0, Z1
 	VADDPS       Z3, Z1, Z0
 	VMULPS       Z0, Z10, Z0
 	VADDPS       Z2, Z0, Z4
-	VDIVPS       Z4, Z1, Z6
-	VMULPS       Z2, Z15, Z1
+	VDIVPS       Z4, Z1, Z7
+	VMULPS       Z2, Z14, Z1
 	VMULPS       Z3, Z3, Z0
 	VSUBPS       Z0, Z1, Z0
 	VDIVPS       Z4, Z0, Z3
-	VMULPS       Z11, Z6, Z0
-	VSUBPS       Z0, Z16, Z5
-	VBROADCASTSS ceiling+32(FP), Z8
-	VSUBPS       Z8, Z5, Z2
-	VXORPS       Z7, Z7, Z7
-	VCMPPS       $0x01, Z2, Z7, K1
-	VMULPS       Z11, Z14, Z0
+	VMULPS       Z11, Z7, Z0
+	VSUBPS       Z0, Z16, Z6
+	VBROADCASTSS ceiling+32(FP), Z5
+	VSUBPS       Z5, Z6, Z2
+	VXORPS       Z0, Z0, Z0
+	VCMPPS       $0x01, Z2, Z0, K1
+	VMULPS       Z11, Z13, Z0
 	VMULPS       Z11, Z0, Z0
 	VADDPS       Z0, Z4, Z0
-	VDIVPS       Z0, Z14, Z1
+	VDIVPS       Z0, Z13, Z1
 	VMULPS       Z2, Z2, Z0
 	VMULPS       Z4, Z0, Z0
 	VMULPS       Z1, Z0, Z0
@@ -2720,37 +2775,41 @@ l12:
 	VBLENDMPS    Z0, Z3, K1, Z3
 	VMULPS       Z11, Z2, Z0
 	VMULPS       Z1, Z0, Z0
-	VADDPS       Z0, Z6, Z0
-	VBLENDMPS    Z0, Z6, K1, Z6
-	VBLENDMPS    Z8, Z5, K1, Z5
-	VCMPPS       $0x01, Z4, Z7, K2
+	VADDPS       Z0, Z7, Z0
+	VBLENDMPS    Z0, Z7, K1, Z7
+	VBLENDMPS    Z5, Z6, K1, Z6
+	VBROADCASTSS constants<>+140(SB), Z0
+	VMULPS       Z0, Z13, Z0
+	VCMPPS       $0x01, Z4, Z0, K2
 	VCMPPS       $0x01, Z12, Z3, K1
 	KANDW        K2, K1, K1
-	VBROADCASTSS constants<>+112(SB), Z0
-	VXORPS       Z0, Z5, Z2
-	VMOVAPS      Z3, Z0
-	VMOVAPS      Z6, Z1
-	VMOVAPS      Z11, Z3
+	VBROADCASTSS constants<>+144(SB), Z0
+	VMULPS       Z0, Z14, Z0
+	VSUBPS       Z0, Z3, Z0
 	VBLENDMPS    Z0, Z12, K1, Z12
+	VBROADCASTSS constants<>+112(SB), Z0
+	VXORPS       Z0, Z6, Z2
+	VMOVAPS      Z7, Z1
+	VMOVAPS      Z11, Z3
 	MOVQ         scales_base+112(FP), AX
-	VMOVUPS      (AX)(R8*1), Z0
+	VMOVUPS      (AX)(R9*1), Z0
 	VBLENDMPS    Z1, Z0, K1, Z0
-	VMOVUPS      Z0, (AX)(R8*1)
+	VMOVUPS      Z0, (AX)(R9*1)
 	MOVQ         mins_base+136(FP), AX
-	VMOVUPS      (AX)(R8*1), Z0
+	VMOVUPS      (AX)(R9*1), Z0
 	VBLENDMPS    Z2, Z0, K1, Z0
-	VMOVUPS      Z0, (AX)(R8*1)
+	VMOVUPS      Z0, (AX)(R9*1)
 	MOVQ         middles_base+160(FP), AX
-	VMOVUPS      (AX)(R8*1), Z0
+	VMOVUPS      (AX)(R9*1), Z0
 	VBLENDMPS    Z3, Z0, K1, Z0
-	VMOVUPS      Z0, (AX)(R8*1)
-	LEAQ         8(DI), DI
-	CMPQ         DI, R9
+	VMOVUPS      Z0, (AX)(R9*1)
+	LEAQ         8(R8), R8
+	CMPQ         R8, R10
 	JLT          l9
 
 l10:
-	LEAQ 64(R8), R8
-	CMPQ R8, R10
+	LEAQ 64(R9), R9
+	CMPQ R9, R11
 	JLT  l1
 
 l2:
@@ -2783,14 +2842,18 @@ l1:
 l2:
 	VBROADCASTSS level+24(FP), Z0
 	VDIVPS       Z0, Z3, Z2
+	VMOVAPS      Z2, Z3
 	VBROADCASTSS constants<>+32(SB), Z0
-	VANDPS       Z0, Z2, Z1
-	VBROADCASTSS constants<>+136(SB), Z0
-	VADDPS       Z0, Z1, Z1
+	VANDPS       Z0, Z3, Z1
+	VBROADCASTSS constants<>+148(SB), Z0
+	VCMPPS       $0x01, Z0, Z1, K1
+	VBROADCASTSS constants<>+152(SB), Z1
 	VBROADCASTSS constants<>+112(SB), Z0
-	VANDPS       Z0, Z2, Z0
+	VANDPS       Z0, Z3, Z0
 	VORPS        Z0, Z1, Z0
-	VCVTPS2PH    $0x00, Z0, Y30
+	VADDPS       Z0, Z2, Z0
+	VBLENDMPS    Z0, Z2, K1, Z2
+	VCVTPS2PH    $0x00, Z2, Y30
 	VPMOVZXWD    Y30, Z0
 	MOVQ         unit_base+32(FP), AX
 	VMOVUPS      Z0, (AX)
@@ -2803,22 +2866,22 @@ TEXT ·searchMultiplesAVX512(SB), $0-232
 	MOVQ         units_base+160(FP), AX
 	VMOVUPS      (AX), Z0
 	VPMOVDW      Z0, Y30
-	VCVTPH2PS    Y30, Z22
+	VCVTPH2PS    Y30, Z21
 	VMOVUPS      64(AX), Z0
 	VPMOVDW      Z0, Y30
-	VCVTPH2PS    Y30, Z21
+	VCVTPH2PS    Y30, Z20
 	VXORPS       Z4, Z4, Z4
 	VXORPS       Z3, Z3, Z3
-	VCMPPS       $0x04, Z3, Z22, K1
+	VCMPPS       $0x04, Z3, Z21, K1
 	VBROADCASTSS constants<>+0(SB), Z2
-	VDIVPS       Z22, Z2, Z0
+	VDIVPS       Z21, Z2, Z0
 	VBLENDMPS    Z0, Z4, K1, Z4
 	VXORPS       Z1, Z1, Z1
-	VCMPPS       $0x04, Z3, Z21, K1
-	VDIVPS       Z21, Z2, Z0
+	VCMPPS       $0x04, Z3, Z20, K1
+	VDIVPS       Z20, Z2, Z0
 	VBLENDMPS    Z0, Z1, K1, Z1
-	VMOVAPS      Z4, Z20
-	VMOVAPS      Z1, Z19
+	VMOVAPS      Z4, Z19
+	VMOVAPS      Z1, Z18
 	MOVQ         scales_len+96(FP), AX
 	IMUL3Q       $0x00000004, AX, R11
 	MOVQ         scales_base+88(FP), R12
@@ -2827,12 +2890,12 @@ TEXT ·searchMultiplesAVX512(SB), $0-232
 	JGE          l2
 
 l1:
-	VMOVUPS      (R12)(R9*1), Z18
-	VBROADCASTSS constants<>+28(SB), Z15
+	VMOVUPS      (R12)(R9*1), Z17
+	VBROADCASTSS constants<>+28(SB), Z14
+	VXORPS       Z15, Z15, Z15
 	VXORPS       Z16, Z16, Z16
-	VXORPS       Z17, Z17, Z17
 	MOVQ         steps_len+24(FP), AX
-	IMUL3Q       $0x00000008, AX, BX
+	IMUL3Q       $0x00000004, AX, BX
 	MOVQ         steps_base+16(FP), AX
 	LEAQ         (AX)(BX*1), R10
 	MOVQ         AX, R8
@@ -2841,31 +2904,29 @@ l1:
 
 l3:
 	MOVQ         multiples+8(FP), AX
-	VMULPS       Z20, Z18, Z1
+	VMULPS       Z19, Z17, Z1
 	VBROADCASTSS (R8), Z0
 	VADDPS       Z0, Z1, Z0
-	VBROADCASTSS 16(AX), Z5
-	VMAXPS       Z5, Z0, Z0
+	VBROADCASTSS 16(AX), Z4
+	VMAXPS       Z4, Z0, Z0
 	VBROADCASTSS 20(AX), Z3
 	VMINPS       Z3, Z0, Z0
-	VBROADCASTSS constants<>+16(SB), Z4
-	VADDPS       Z4, Z0, Z0
-	VSUBPS       Z4, Z0, Z14
-	VMULPS       Z22, Z14, Z12
+	VBROADCASTSS constants<>+16(SB), Z5
+	VADDPS       Z5, Z0, Z0
+	VSUBPS       Z5, Z0, Z13
+	VMULPS       Z21, Z13, Z7
 	MOVQ         mins_base+112(FP), AX
 	VMOVUPS      (AX)(R9*1), Z2
-	VSUBPS       Z18, Z12, Z1
+	VSUBPS       Z17, Z7, Z1
 	MOVQ         middles_base+136(FP), AX
 	VMOVUPS      (AX)(R9*1), Z0
 	VMULPS       Z0, Z1, Z0
 	VADDPS       Z0, Z2, Z0
-	VMULPS       Z19, Z0, Z1
-	VBROADCASTSS 4(R8), Z0
-	VADDPS       Z0, Z1, Z0
-	VMAXPS       Z5, Z0, Z0
+	VMULPS       Z18, Z0, Z0
+	VMAXPS       Z4, Z0, Z0
 	VMINPS       Z3, Z0, Z0
-	VADDPS       Z4, Z0, Z0
-	VSUBPS       Z4, Z0, Z13
+	VADDPS       Z5, Z0, Z0
+	VSUBPS       Z5, Z0, Z12
 	MOVQ         grid+0(FP), CX
 	MOVQ         values_base+40(FP), SI
 	MOVQ         8(CX), AX
@@ -2877,15 +2938,15 @@ l3:
 	LEAQ         (SI)(BX*1), DI
 	MOVQ         weights_base+64(FP), AX
 	LEAQ         (AX)(BX*1), SI
-	VMULPS       Z21, Z13, Z6
-	VXORPS       Z5, Z5, Z5
-	VXORPS       Z1, Z1, Z1
+	VMULPS       Z20, Z12, Z6
+	VMOVAPS      Z7, Z11
 	VXORPS       Z0, Z0, Z0
-	VCMPPS       $0x04, Z0, Z12, K1
+	VCMPPS       $0x00, Z0, Z7, K1
+	VBROADCASTSS constants<>+156(SB), Z0
+	VBLENDMPS    Z0, Z11, K1, Z11
 	VBROADCASTSS constants<>+0(SB), Z0
-	VDIVPS       Z12, Z0, Z0
-	VBLENDMPS    Z0, Z1, K1, Z1
-	VMOVAPS      Z1, Z11
+	VDIVPS       Z11, Z0, Z10
+	VXORPS       Z4, Z4, Z4
 	MOVQ         (CX), AX
 	IMUL3Q       $0x00000040, AX, BX
 	MOVQ         $+0, AX
@@ -2899,18 +2960,17 @@ l3:
 
 l7:
 	VMOVUPS (DI)(AX*1), Z0
-	VADDPS  Z6, Z0, Z1
-	VMULPS  Z11, Z1, Z0
-	VMAXPS  Z3, Z0, Z0
+	VADDPS  Z6, Z0, Z0
+	VMULPS  Z10, Z0, Z1
+	VMAXPS  Z3, Z1, Z0
 	VMINPS  Z2, Z0, Z0
-	VADDPS  Z4, Z0, Z0
-	VSUBPS  Z4, Z0, Z0
-	VMULPS  Z12, Z0, Z0
+	VADDPS  Z5, Z0, Z0
+	VSUBPS  Z5, Z0, Z0
 	VSUBPS  Z1, Z0, Z0
 	VMULPS  Z0, Z0, Z1
 	VMOVUPS (SI)(AX*1), Z0
 	VMULPS  Z0, Z1, Z0
-	VADDPS  Z0, Z5, Z5
+	VADDPS  Z0, Z4, Z4
 	LEAQ    64(AX), AX
 	CMPQ    AX, DX
 	JLT     l7
@@ -2927,31 +2987,30 @@ l6:
 	MOVQ         $+0, AX
 	CMPQ         AX, DX
 	JGE          l11
-	VBROADCASTSS constants<>+4(SB), Z10
-	VBROADCASTSS constants<>+8(SB), Z9
-	VXORPS       Z8, Z8, Z8
-	VBROADCASTSS constants<>+12(SB), Z7
-	VBROADCASTSS constants<>+16(SB), Z6
+	VBROADCASTSS constants<>+4(SB), Z9
+	VBROADCASTSS constants<>+8(SB), Z8
+	VXORPS       Z7, Z7, Z7
+	VBROADCASTSS constants<>+12(SB), Z6
+	VBROADCASTSS constants<>+16(SB), Z5
 
 l10:
-	VMOVUPS   (DI)(AX*1), Z4
-	VMULPS    Z11, Z4, Z3
-	VMULPS    Z10, Z3, Z0
-	VSUBPS    Z9, Z0, Z0
-	VMAXPS    Z8, Z0, Z0
-	VMINPS    Z7, Z0, Z0
-	VADDPS    Z6, Z0, Z1
+	VMOVUPS   (DI)(AX*1), Z0
+	VMULPS    Z10, Z0, Z3
+	VMULPS    Z9, Z3, Z0
+	VSUBPS    Z8, Z0, Z0
+	VMAXPS    Z7, Z0, Z0
+	VMINPS    Z6, Z0, Z0
+	VADDPS    Z5, Z0, Z1
 	VPERMPS   224(CX), Z1, Z2
 	VPERMPS   96(CX), Z1, Z0
 	VCMPPS    $0x01, Z0, Z3, K1
 	VPERMPS   160(CX), Z1, Z0
 	VBLENDMPS Z0, Z2, K1, Z2
-	VMULPS    Z12, Z2, Z0
-	VSUBPS    Z4, Z0, Z0
+	VSUBPS    Z3, Z2, Z0
 	VMULPS    Z0, Z0, Z1
 	VMOVUPS   (SI)(AX*1), Z0
 	VMULPS    Z0, Z1, Z0
-	VADDPS    Z0, Z5, Z5
+	VADDPS    Z0, Z4, Z4
 	LEAQ      64(AX), AX
 	CMPQ      AX, DX
 	JLT       l10
@@ -2968,24 +3027,23 @@ l9:
 	MOVQ         $+0, AX
 	CMPQ         AX, DX
 	JGE          l14
-	VBROADCASTSS constants<>+32(SB), Z4
-	VBROADCASTSS constants<>+140(SB), Z3
+	VBROADCASTSS constants<>+32(SB), Z5
+	VBROADCASTSS constants<>+160(SB), Z3
 	VBROADCASTSS constants<>+12(SB), Z2
 
 l13:
 	VMOVUPS (DI)(AX*1), Z0
-	VANDPS  Z4, Z0, Z1
-	VMULPS  Z11, Z1, Z0
-	VADDPS  Z3, Z0, Z0
+	VANDPS  Z5, Z0, Z0
+	VMULPS  Z10, Z0, Z1
+	VADDPS  Z3, Z1, Z0
 	VMINPS  Z2, Z0, Z0
 	VPSRAD  $0x14, Z0, Z0
 	VPERMPS 160(CX), Z0, Z0
-	VMULPS  Z12, Z0, Z0
 	VSUBPS  Z1, Z0, Z0
 	VMULPS  Z0, Z0, Z1
 	VMOVUPS (SI)(AX*1), Z0
 	VMULPS  Z0, Z1, Z0
-	VADDPS  Z0, Z5, Z5
+	VADDPS  Z0, Z4, Z4
 	LEAQ    64(AX), AX
 	CMPQ    AX, DX
 	JLT     l13
@@ -2995,21 +3053,22 @@ l14:
 
 l12:
 l5:
-	VMOVAPS   Z5, Z0
-	VCMPPS    $0x01, Z15, Z0, K1
-	VBLENDMPS Z0, Z15, K1, Z15
-	VBLENDMPS Z14, Z16, K1, Z16
-	VBLENDMPS Z13, Z17, K1, Z17
-	LEAQ      8(R8), R8
+	VMULPS    Z11, Z4, Z0
+	VMULPS    Z11, Z0, Z0
+	VCMPPS    $0x01, Z14, Z0, K1
+	VBLENDMPS Z0, Z14, K1, Z14
+	VBLENDMPS Z13, Z15, K1, Z15
+	VBLENDMPS Z12, Z16, K1, Z16
+	LEAQ      4(R8), R8
 	CMPQ      R8, R10
 	JLT       l3
 
 l4:
 	MOVQ         multiples+8(FP), AX
-	VCVTTPS2DQ   Z16, Z0
+	VCVTTPS2DQ   Z15, Z0
 	VBROADCASTSS 24(AX), Z1
 	VPADDD       Z1, Z0, Z2
-	VCVTTPS2DQ   Z17, Z0
+	VCVTTPS2DQ   Z16, Z0
 	VPADDD       Z1, Z0, Z0
 	MOVQ         scaleCodes_base+184(FP), AX
 	VMOVUPS      Z2, (AX)(R9*1)
@@ -3039,9 +3098,9 @@ l1:
 	MOVQ         window+16(FP), AX
 	VBROADCASTSS 8(AX), Z0
 	VPADDD       Z0, Z1, Z0
-	VMOVAPS      Z2, Z15
-	VMOVAPS      Z1, Z16
-	VMOVAPS      Z0, Z14
+	VMOVAPS      Z2, Z14
+	VMOVAPS      Z1, Z15
+	VMOVAPS      Z0, Z13
 	MOVQ         (AX), AX
 	IMUL3Q       $0x00000040, AX, R10
 	MOVQ         $+0, R8
@@ -3049,17 +3108,17 @@ l1:
 	JGE          l4
 
 l3:
-	VBROADCASTSS constants<>+20(SB), Z0
-	VPMAXSD      Z0, Z14, Z1
 	MOVQ         window+16(FP), AX
 	VBROADCASTSS 12(AX), Z0
-	VPMINSD      Z0, Z1, Z13
+	VPMAXSD      Z0, Z13, Z1
+	VBROADCASTSS 16(AX), Z0
+	VPMINSD      Z0, Z1, Z12
 	MOVQ         encoding+8(FP), AX
 	IMUL3Q       $0x00000040, AX, BX
 	MOVQ         $+0, AX
 	CMPQ         BX, AX
 	JNE          l6
-	VPMOVDW      Z13, Y30
+	VPMOVDW      Z12, Y30
 	VCVTPH2PS    Y30, Z3
 	JMP          l7
 
@@ -3067,7 +3126,7 @@ l6:
 	MOVQ   $+64, AX
 	CMPQ   BX, AX
 	JNE    l8
-	VPSLLD $0x10, Z13, Z3
+	VPSLLD $0x10, Z12, Z3
 	JMP    l7
 
 l8:
@@ -3075,7 +3134,7 @@ l8:
 	CMPQ         BX, AX
 	JNE          l9
 	VBROADCASTSS constants<>+92(SB), Z2
-	VANDPS       Z2, Z13, Z0
+	VANDPS       Z2, Z12, Z0
 	VPSLLD       $0x07, Z0, Z0
 	VPMOVDW      Z0, Y30
 	VCVTPH2PS    Y30, Z1
@@ -3083,7 +3142,7 @@ l8:
 	VMULPS       Z0, Z1, Z1
 	VBROADCASTSS constants<>+72(SB), Z0
 	VMULPS       Z0, Z1, Z1
-	VPCMPEQD     Z2, Z13, K1
+	VPCMPEQD     Z2, Z12, K1
 	VXORPS       Z0, Z0, Z0
 	VBLENDMPS    Z0, Z1, K1, Z1
 	VMOVAPS      Z1, Z3
@@ -3091,18 +3150,18 @@ l8:
 
 l9:
 	VBROADCASTSS constants<>+20(SB), Z2
-	VPSUBD       Z2, Z13, Z0
+	VPSUBD       Z2, Z12, Z0
 	VPSLLD       $0x17, Z0, Z1
 	VBROADCASTSS constants<>+44(SB), Z0
-	VPCMPGTD     Z13, Z0, K1
-	VPADDD       Z2, Z13, Z0
+	VPCMPGTD     Z12, Z0, K1
+	VPADDD       Z2, Z12, Z0
 	VPSLLD       $0x15, Z0, Z0
 	VBLENDMPS    Z0, Z1, K1, Z1
 	VMOVAPS      Z1, Z3
 
 l7:
 	VBROADCASTSS factor+24(FP), Z0
-	VMULPS       Z0, Z3, Z12
+	VMULPS       Z0, Z3, Z0
 	MOVQ         grid+0(FP), CX
 	MOVQ         values_base+32(FP), SI
 	MOVQ         8(CX), AX
@@ -3115,13 +3174,13 @@ l7:
 	MOVQ         weights_base+56(FP), AX
 	LEAQ         (AX)(BX*1), SI
 	VXORPS       Z6, Z6, Z6
-	VXORPS       Z5, Z5, Z5
-	VXORPS       Z1, Z1, Z1
-	VCMPPS       $0x04, Z6, Z12, K1
+	VMOVAPS      Z0, Z11
+	VCMPPS       $0x00, Z6, Z0, K1
+	VBROADCASTSS constants<>+156(SB), Z0
+	VBLENDMPS    Z0, Z11, K1, Z11
 	VBROADCASTSS constants<>+0(SB), Z0
-	VDIVPS       Z12, Z0, Z0
-	VBLENDMPS    Z0, Z1, K1, Z1
-	VMOVAPS      Z1, Z11
+	VDIVPS       Z11, Z0, Z10
+	VXORPS       Z4, Z4, Z4
 	MOVQ         (CX), AX
 	IMUL3Q       $0x00000040, AX, BX
 	MOVQ         $+0, AX
@@ -3130,24 +3189,23 @@ l7:
 	MOVQ         $+0, AX
 	CMPQ         AX, DX
 	JGE          l13
-	VBROADCASTSS 16(CX), Z4
+	VBROADCASTSS 16(CX), Z5
 	VBROADCASTSS 20(CX), Z3
 	VBROADCASTSS constants<>+16(SB), Z2
 
 l12:
 	VMOVUPS (DI)(AX*1), Z0
-	VADDPS  Z6, Z0, Z1
-	VMULPS  Z11, Z1, Z0
-	VMAXPS  Z4, Z0, Z0
+	VADDPS  Z6, Z0, Z0
+	VMULPS  Z10, Z0, Z1
+	VMAXPS  Z5, Z1, Z0
 	VMINPS  Z3, Z0, Z0
 	VADDPS  Z2, Z0, Z0
 	VSUBPS  Z2, Z0, Z0
-	VMULPS  Z12, Z0, Z0
 	VSUBPS  Z1, Z0, Z0
 	VMULPS  Z0, Z0, Z1
 	VMOVUPS (SI)(AX*1), Z0
 	VMULPS  Z0, Z1, Z0
-	VADDPS  Z0, Z5, Z5
+	VADDPS  Z0, Z4, Z4
 	LEAQ    64(AX), AX
 	CMPQ    AX, DX
 	JLT     l12
@@ -3164,31 +3222,30 @@ l11:
 	MOVQ         $+0, AX
 	CMPQ         AX, DX
 	JGE          l16
-	VBROADCASTSS constants<>+4(SB), Z10
-	VBROADCASTSS constants<>+8(SB), Z9
-	VXORPS       Z8, Z8, Z8
-	VBROADCASTSS constants<>+12(SB), Z7
-	VBROADCASTSS constants<>+16(SB), Z6
+	VBROADCASTSS constants<>+4(SB), Z9
+	VBROADCASTSS constants<>+8(SB), Z8
+	VXORPS       Z7, Z7, Z7
+	VBROADCASTSS constants<>+12(SB), Z6
+	VBROADCASTSS constants<>+16(SB), Z5
 
 l15:
-	VMOVUPS   (DI)(AX*1), Z4
-	VMULPS    Z11, Z4, Z3
-	VMULPS    Z10, Z3, Z0
-	VSUBPS    Z9, Z0, Z0
-	VMAXPS    Z8, Z0, Z0
-	VMINPS    Z7, Z0, Z0
-	VADDPS    Z6, Z0, Z1
+	VMOVUPS   (DI)(AX*1), Z0
+	VMULPS    Z10, Z0, Z3
+	VMULPS    Z9, Z3, Z0
+	VSUBPS    Z8, Z0, Z0
+	VMAXPS    Z7, Z0, Z0
+	VMINPS    Z6, Z0, Z0
+	VADDPS    Z5, Z0, Z1
 	VPERMPS   224(CX), Z1, Z2
 	VPERMPS   96(CX), Z1, Z0
 	VCMPPS    $0x01, Z0, Z3, K1
 	VPERMPS   160(CX), Z1, Z0
 	VBLENDMPS Z0, Z2, K1, Z2
-	VMULPS    Z12, Z2, Z0
-	VSUBPS    Z4, Z0, Z0
+	VSUBPS    Z3, Z2, Z0
 	VMULPS    Z0, Z0, Z1
 	VMOVUPS   (SI)(AX*1), Z0
 	VMULPS    Z0, Z1, Z0
-	VADDPS    Z0, Z5, Z5
+	VADDPS    Z0, Z4, Z4
 	LEAQ      64(AX), AX
 	CMPQ      AX, DX
 	JLT       l15
@@ -3205,24 +3262,23 @@ l14:
 	MOVQ         $+0, AX
 	CMPQ         AX, DX
 	JGE          l19
-	VBROADCASTSS constants<>+32(SB), Z4
-	VBROADCASTSS constants<>+140(SB), Z3
+	VBROADCASTSS constants<>+32(SB), Z5
+	VBROADCASTSS constants<>+160(SB), Z3
 	VBROADCASTSS constants<>+12(SB), Z2
 
 l18:
 	VMOVUPS (DI)(AX*1), Z0
-	VANDPS  Z4, Z0, Z1
-	VMULPS  Z11, Z1, Z0
-	VADDPS  Z3, Z0, Z0
+	VANDPS  Z5, Z0, Z0
+	VMULPS  Z10, Z0, Z1
+	VADDPS  Z3, Z1, Z0
 	VMINPS  Z2, Z0, Z0
 	VPSRAD  $0x14, Z0, Z0
 	VPERMPS 160(CX), Z0, Z0
-	VMULPS  Z12, Z0, Z0
 	VSUBPS  Z1, Z0, Z0
 	VMULPS  Z0, Z0, Z1
 	VMOVUPS (SI)(AX*1), Z0
 	VMULPS  Z0, Z1, Z0
-	VADDPS  Z0, Z5, Z5
+	VADDPS  Z0, Z4, Z4
 	LEAQ    64(AX), AX
 	CMPQ    AX, DX
 	JLT     l18
@@ -3232,18 +3288,19 @@ l19:
 
 l17:
 l10:
-	VMOVAPS      Z5, Z0
-	VCMPPS       $0x01, Z15, Z0, K1
-	VBLENDMPS    Z0, Z15, K1, Z15
-	VBLENDMPS    Z13, Z16, K1, Z16
+	VMULPS       Z11, Z4, Z0
+	VMULPS       Z11, Z0, Z0
+	VCMPPS       $0x01, Z14, Z0, K1
+	VBLENDMPS    Z0, Z14, K1, Z14
+	VBLENDMPS    Z12, Z15, K1, Z15
 	VBROADCASTSS constants<>+20(SB), Z0
-	VPADDD       Z0, Z14, Z14
+	VPADDD       Z0, Z13, Z13
 	LEAQ         64(R8), R8
 	CMPQ         R8, R10
 	JLT          l3
 
 l4:
-	VMOVAPS Z16, Z0
+	VMOVAPS Z15, Z0
 	MOVQ    codes_base+80(FP), AX
 	VMOVUPS Z0, (AX)(R9*1)
 	LEAQ    64(R9), R9
@@ -3287,7 +3344,12 @@ DATA constants<>+116(SB)/4, $0x3effffff
 DATA constants<>+120(SB)/4, $0x00400000
 DATA constants<>+124(SB)/4, $0x00000077
 DATA constants<>+128(SB)/4, $0x26901d7d
-DATA constants<>+132(SB)/4, $0xbf800000
-DATA constants<>+136(SB)/4, $0x33000000
-DATA constants<>+140(SB)/4, $0x40800000
-GLOBL constants<>(SB), RODATA|NOPTR, $144
+DATA constants<>+132(SB)/4, $0x3f4ccccd
+DATA constants<>+136(SB)/4, $0xbf800000
+DATA constants<>+140(SB)/4, $0x358637bd
+DATA constants<>+144(SB)/4, $0x322bcc77
+DATA constants<>+148(SB)/4, $0x36800000
+DATA constants<>+152(SB)/4, $0x33000000
+DATA constants<>+156(SB)/4, $0x2b8cbccc
+DATA constants<>+160(SB)/4, $0x40800000
+GLOBL constants<>(SB), RODATA|NOPTR, $164

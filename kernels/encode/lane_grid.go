@@ -125,29 +125,33 @@ func (g *Grid) codeFP4(v, scale float32) int32 {
 
 // squaredError is the weighted error of a group after rounding it.
 func (g *Grid) squaredError(x, w []float32, scale, minimum float32) float32 {
+	step := scale
+	if scale == 0 {
+		step = 1e-12
+	}
+	inverse := 1 / step
 	var sum float32
-	inverse := reciprocal(scale)
 	switch g.Kind {
 	case Linear:
 		for i, v := range x {
-			shifted := v + minimum
-			miss := float32(g.nearest(float32(shifted*inverse))*scale) - shifted
+			position := float32((v + minimum) * inverse)
+			miss := g.nearest(position) - position
 			sum += float32(miss * miss * w[i])
 		}
 	case IQ4:
 		for i, v := range x {
-			scaled := float32(v * inverse)
-			miss := float32(g.nearestIQ4(scaled, iq4Cell(scaled))*scale) - v
+			position := float32(v * inverse)
+			miss := g.nearestIQ4(position, iq4Cell(position)) - position
 			sum += float32(miss * miss * w[i])
 		}
 	case FP4:
 		for i, v := range x {
-			magnitude := abs(v)
-			miss := float32(g.nearestFP4(float32(magnitude*inverse))*scale) - magnitude
+			position := float32(abs(v) * inverse)
+			miss := g.nearestFP4(position) - position
 			sum += float32(miss * miss * w[i])
 		}
 	}
-	return sum
+	return float32(sum * step * step)
 }
 
 // Invert turns scales into the factors that Round takes.

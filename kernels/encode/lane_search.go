@@ -37,6 +37,19 @@ func Reaches(grid *Grid, values []float32, stretch, sign float32, reaches []floa
 	}
 }
 
+// Offsets writes a positive number for each group whose mean is more than twice
+// its standard deviation. Size is the number of values in a group.
+func Offsets(grid *Grid, size float32, values, offsets []float32) {
+	for g := range offsets {
+		var sum, squares float32
+		for _, v := range grid.group(values, g) {
+			sum += v
+			squares += float32(v * v)
+		}
+		offsets[g] = float32(sum*sum) - float32(0.8*size*squares)
+	}
+}
+
 // A Ratio proposes to put a group's peak at level Level * Divisor. It has two
 // parts because llama.cpp divides twice in one place.
 type Ratio struct{ Level, Divisor float32 }
@@ -91,7 +104,8 @@ func FitScales(grid *Grid, trials []Ratio, values, weights, scales, inverses []f
 // Width levels higher.
 type Span struct{ First, Width float32 }
 
-// Moments of a group whose weighted mean has been taken out.
+// center takes the weighted mean out of x. Spread is the weighted sum of the
+// squares that remain.
 func center(x, w, centered []float32) (total, mean, spread float32) {
 	for i, v := range x {
 		total += w[i]
@@ -136,7 +150,7 @@ func FitRanges(grid *Grid, trials []Span, ceiling float32, values, weights, scra
 		for _, trial := range trials {
 			inverse := float32(trial.Width * perRange)
 			middle := float32((mean-low)*inverse) + trial.First
-			sum, square, cross := grid.residuals(scratch, w, inverse, middle)
+			sum, square, cross := grid.residuals(grid.group(scratch, 0), w, inverse, middle)
 			middle += float32(sum * perTotal)
 			square -= float32(sum * sum * perTotal)
 			covariance := float32(inverse*spread) + cross
@@ -149,22 +163,28 @@ func FitRanges(grid *Grid, trials []Span, ceiling float32, values, weights, scra
 				loss += float32(excess * excess * variance * share)
 				scale, origin = scale+float32(excess*middle*share), ceiling
 			}
-			if variance > 0 && loss < best {
-				best, scales[g], mins[g], middles[g] = loss, scale, -origin, middle
+			// When all values share one level, the variance is only noise.
+			if variance > total*1e-6 && loss < best {
+				// Of exact fits, the first has the numbers that F16 holds.
+				best = loss - float32(spread*1e-8)
+				scales[g], mins[g], middles[g] = scale, -origin, middle
 			}
 		}
 	}
 }
 
 // ChooseUnit writes the F16 unit that puts the peak of scales at a level. It
-// rounds a subnormal unit up, so that the peak stays in reach.
+// rounds a unit of few bits up, so that the peak stays in reach.
 func ChooseUnit(scales []float32, level float32, unit []int32) {
 	exact := peakOf(scales) / level
-	unit[0] = toHalf(withSign(abs(exact)+0x1p-25, exact))
+	if abs(exact) < 0x1p-18 {
+		exact += withSign(0x1p-25, exact)
+	}
+	unit[0] = toHalf(exact)
 }
 
-// A Step proposes stored codes this far from the fitted scale and minimum.
-type Step struct{ Scale, Min float32 }
+// A Step proposes a stored scale so far from the fitted one.
+type Step struct{ Multiples float32 }
 
 // SearchMultiples stores each group's scale and minimum as the multiples of two
 // F16 units that leave the least error. Multiples is their grid.
@@ -175,11 +195,11 @@ func SearchMultiples(grid, multiples *Grid, steps []Step, values, weights, scale
 		best := float32(largest)
 		var bestScale, bestMin float32
 		for _, step := range steps {
-			multiple := multiples.nearest(float32(fitted*perUnit) + step.Scale)
+			multiple := multiples.nearest(float32(fitted*perUnit) + step.Multiples)
 			scale := float32(multiple * unit)
 			// The grid turns about the group's mean as its scale changes.
 			minimum := mins[g] + float32((scale-fitted)*middles[g])
-			minMultiple := multiples.nearest(float32(minimum*perMinUnit) + step.Min)
+			minMultiple := multiples.nearest(float32(minimum * perMinUnit))
 			loss := grid.squaredError(grid.group(values, g), grid.group(weights, g), scale, float32(minMultiple*minUnit))
 			if loss < best {
 				best, bestScale, bestMin = loss, multiple, minMultiple
@@ -190,10 +210,10 @@ func SearchMultiples(grid, multiples *Grid, steps []Step, values, weights, scale
 }
 
 // A Window is a run of Count scale codes from First beside a guess, kept
-// between 1 and Limit.
+// between Least and Most.
 type Window struct {
-	Count        int
-	First, Limit int32
+	Count              int
+	First, Least, Most int32
 }
 
 // SearchScaleCodes replaces each positive scale code by the one in its window
@@ -202,7 +222,7 @@ func SearchScaleCodes(grid *Grid, encoding int, window *Window, factor float32, 
 	for g, guess := range codes {
 		best, chosen, next := float32(largest), guess, guess+window.First
 		for range window.Count {
-			code := min(max(next, 1), window.Limit)
+			code := min(max(next, window.Least), window.Most)
 			scale := float32(fromScale(encoding, code) * factor)
 			if loss := grid.squaredError(grid.group(values, g), grid.group(weights, g), scale, 0); loss < best {
 				best, chosen = loss, code

@@ -2590,6 +2590,54 @@ l4:
 l2:
 	RET
 
+TEXT ·offsetsNEON(SB), $0-64
+	MOVD offsets_len+48(FP), R0
+	MOVD $4, R17
+	MUL R17, R0, R4
+	MOVD $0, R3
+	CMP R4, R3
+	BGE l2
+l1:
+	VMOVI $0, V1.B16
+	VMOVI $0, V2.B16
+	MOVD grid+0(FP), R0
+	MOVD values_base+16(FP), R1
+	MOVD 8(R0), R0
+	MOVD $16, R17
+	MUL R17, R0, R2
+	MUL R2, R3, R0
+	LSR $4, R0, R0
+	ADD R0, R1, R1
+	MOVD $0, R0
+	CMP R2, R0
+	BGE l4
+l3:
+	ADD R0, R1, R16
+	FMOVQ 0(R16), F0
+	WORD $0x4E20D421 // fadd v1,v1,v0
+	WORD $0x6E20DC00 // fmul v0,v0,v0
+	WORD $0x4E20D442 // fadd v2,v2,v0
+	ADD $16, R0, R0
+	CMP R2, R0
+	BLT l3
+l4:
+	WORD $0x6E21DC23 // fmul v3,v1,v1
+	MOVD $0x3F4CCCCD, R17
+	VDUP R17, V1.S4
+	FMOVS size+8(FP), F0
+	VDUP V0.S[0], V0.S4
+	WORD $0x6E20DC20 // fmul v0,v1,v0
+	WORD $0x6E22DC00 // fmul v0,v0,v2
+	WORD $0x4EA0D460 // fsub v0,v3,v0
+	MOVD offsets_base+40(FP), R0
+	ADD R3, R0, R16
+	FMOVQ F0, 0(R16)
+	ADD $16, R3, R3
+	CMP R4, R3
+	BLT l1
+l2:
+	RET
+
 TEXT ·fitScalesNEON(SB), $0-128
 	MOVD scales_len+88(FP), R0
 	MOVD $4, R17
@@ -2787,9 +2835,9 @@ l2:
 TEXT ·fitRangesNEON(SB), $0-184
 	MOVD scales_len+120(FP), R0
 	MOVD $4, R17
-	MUL R17, R0, R8
-	MOVD $0, R6
-	CMP R8, R6
+	MUL R17, R0, R9
+	MOVD $0, R7
+	CMP R9, R7
 	BGE l2
 l1:
 	MOVD grid+0(FP), R0
@@ -2797,11 +2845,11 @@ l1:
 	MOVD 8(R0), R0
 	MOVD $16, R17
 	MUL R17, R0, R2
-	MUL R2, R6, R0
+	MUL R2, R7, R0
 	LSR $4, R0, R1
 	ADD R1, R3, R3
 	MOVD weights_base+64(FP), R0
-	ADD R1, R0, R4
+	ADD R1, R0, R5
 	VMOVI $0, V2.B16
 	VMOVI $0, V3.B16
 	FMOVQ 0(R3), F0
@@ -2840,7 +2888,7 @@ l4:
 l5:
 	ADD R0, R3, R16
 	FMOVQ 0(R16), F1
-	ADD R0, R4, R16
+	ADD R0, R5, R16
 	FMOVQ 0(R16), F0
 	WORD $0x4E20D463 // fadd v3,v3,v0
 	WORD $0x6E21DC00 // fmul v0,v0,v1
@@ -2859,7 +2907,7 @@ l7:
 	WORD $0x4EA2D401 // fsub v1,v0,v2
 	ADD R0, R1, R16
 	FMOVQ F1, 0(R16)
-	ADD R0, R4, R16
+	ADD R0, R5, R16
 	FMOVQ 0(R16), F0
 	WORD $0x6E21DC00 // fmul v0,v0,v1
 	WORD $0x6E21DC00 // fmul v0,v0,v1
@@ -2868,9 +2916,9 @@ l7:
 	CMP R2, R0
 	BLT l7
 l8:
-	VMOV V3.B16, V14.B16
+	VMOV V3.B16, V13.B16
 	VMOV V2.B16, V16.B16
-	VMOV V4.B16, V15.B16
+	VMOV V4.B16, V14.B16
 	WORD $0x4EB2D4A4 // fsub v4,v5,v18
 	VMOVI $0, V3.B16
 	VMOVI $0, V5.B16
@@ -2880,7 +2928,7 @@ l8:
 	VDUP R17, V1.S4
 	WORD $0x6E24FC20 // fdiv v0,v1,v4
 	WORD $0x6EA21C03 // bit v3,v0,v2
-	WORD $0x6E2EFC2D // fdiv v13,v1,v14
+	WORD $0x6E2DFC2F // fdiv v15,v1,v13
 	VMOV V3.B16, V17.B16
 	MOVD grid+0(FP), R0
 	FMOVS 20(R0), F0
@@ -2890,13 +2938,13 @@ l8:
 	VDUP R17, V0.S4
 	WORD $0x6E201E40 // eor v0,v18,v0
 	MOVD scales_base+112(FP), R0
-	ADD R6, R0, R16
+	ADD R7, R0, R16
 	FMOVQ F1, 0(R16)
 	MOVD mins_base+136(FP), R0
-	ADD R6, R0, R16
+	ADD R7, R0, R16
 	FMOVQ F0, 0(R16)
 	MOVD middles_base+160(FP), R0
-	ADD R6, R0, R16
+	ADD R7, R0, R16
 	FMOVQ F5, 0(R16)
 	MOVD $0x7F7FFFFF, R17
 	VDUP R17, V12.S4
@@ -2904,38 +2952,42 @@ l8:
 	MOVD $8, R17
 	MUL R17, R0, R1
 	MOVD trials_base+8(FP), R0
-	ADD R1, R0, R7
-	MOVD R0, R5
-	CMP R7, R5
+	ADD R1, R0, R8
+	MOVD R0, R6
+	CMP R8, R6
 	BGE l10
 l9:
-	FMOVS 4(R5), F0
+	FMOVS 4(R6), F0
 	VDUP V0.S[0], V0.S4
 	WORD $0x6E31DC0A // fmul v10,v0,v17
 	WORD $0x4EB2D600 // fsub v0,v16,v18
 	WORD $0x6E2ADC01 // fmul v1,v0,v10
-	FMOVS 0(R5), F0
+	FMOVS 0(R6), F0
 	VDUP V0.S[0], V0.S4
 	WORD $0x4E20D42B // fadd v11,v1,v0
-	MOVD grid+0(FP), R3
-	MOVD scratch_len+96(FP), R0
-	MOVD $4, R17
-	MUL R17, R0, R1
-	MOVD scratch_base+88(FP), R2
+	MOVD grid+0(FP), R4
+	MOVD scratch_base+88(FP), R3
+	MOVD $0, R1
+	MOVD 8(R4), R0
+	MOVD $16, R17
+	MUL R17, R0, R2
+	MUL R2, R1, R0
+	LSR $4, R0, R0
+	ADD R0, R3, R1
 	VMOVI $0, V5.B16
 	VMOVI $0, V6.B16
 	VMOVI $0, V7.B16
 	MOVD $0, R0
-	CMP R1, R0
+	CMP R2, R0
 	BGE l12
-	FMOVS 16(R3), F9
+	FMOVS 16(R4), F9
 	VDUP V9.S[0], V9.S4
-	FMOVS 20(R3), F8
+	FMOVS 20(R4), F8
 	VDUP V8.S[0], V8.S4
 	MOVD $0x4B400000, R17
 	VDUP R17, V4.S4
 l11:
-	ADD R0, R2, R16
+	ADD R0, R1, R16
 	FMOVQ 0(R16), F3
 	WORD $0x6E2ADC60 // fmul v0,v3,v10
 	WORD $0x4E2BD401 // fadd v1,v0,v11
@@ -2947,7 +2999,7 @@ l11:
 	WORD $0x4E24D400 // fadd v0,v0,v4
 	WORD $0x4EA4D400 // fsub v0,v0,v4
 	WORD $0x4EA1D402 // fsub v2,v0,v1
-	ADD R0, R4, R16
+	ADD R0, R5, R16
 	FMOVQ 0(R16), F0
 	WORD $0x6E22DC01 // fmul v1,v0,v2
 	WORD $0x4E21D4A5 // fadd v5,v5,v1
@@ -2956,38 +3008,38 @@ l11:
 	WORD $0x6E23DC20 // fmul v0,v1,v3
 	WORD $0x4E20D4E7 // fadd v7,v7,v0
 	ADD $16, R0, R0
-	CMP R1, R0
+	CMP R2, R0
 	BLT l11
 l12:
 	VMOV V5.B16, V1.B16
 	VMOV V6.B16, V2.B16
 	VMOV V7.B16, V3.B16
-	WORD $0x6E2DDC20 // fmul v0,v1,v13
+	WORD $0x6E2FDC20 // fmul v0,v1,v15
 	WORD $0x4E20D56B // fadd v11,v11,v0
 	WORD $0x6E21DC20 // fmul v0,v1,v1
-	WORD $0x6E2DDC00 // fmul v0,v0,v13
+	WORD $0x6E2FDC00 // fmul v0,v0,v15
 	WORD $0x4EA0D442 // fsub v2,v2,v0
-	WORD $0x6E2FDD40 // fmul v0,v10,v15
+	WORD $0x6E2EDD40 // fmul v0,v10,v14
 	WORD $0x4E23D401 // fadd v1,v0,v3
 	WORD $0x4E23D420 // fadd v0,v1,v3
 	WORD $0x6E20DD40 // fmul v0,v10,v0
 	WORD $0x4E22D404 // fadd v4,v0,v2
-	WORD $0x6E24FC27 // fdiv v7,v1,v4
-	WORD $0x6E22DDE1 // fmul v1,v15,v2
+	WORD $0x6E24FC28 // fdiv v8,v1,v4
+	WORD $0x6E22DDC1 // fmul v1,v14,v2
 	WORD $0x6E23DC60 // fmul v0,v3,v3
 	WORD $0x4EA0D420 // fsub v0,v1,v0
 	WORD $0x6E24FC05 // fdiv v5,v0,v4
-	WORD $0x6E2BDCE0 // fmul v0,v7,v11
-	WORD $0x4EA0D606 // fsub v6,v16,v0
-	FMOVS ceiling+32(FP), F9
-	VDUP V9.S[0], V9.S4
-	WORD $0x4EA9D4C2 // fsub v2,v6,v9
-	VMOVI $0, V8.B16
-	WORD $0x6EA8E443 // fcmgt v3,v2,v8
-	WORD $0x6E2BDDC0 // fmul v0,v14,v11
+	WORD $0x6E2BDD00 // fmul v0,v8,v11
+	WORD $0x4EA0D607 // fsub v7,v16,v0
+	FMOVS ceiling+32(FP), F6
+	VDUP V6.S[0], V6.S4
+	WORD $0x4EA6D4E2 // fsub v2,v7,v6
+	VMOVI $0, V0.B16
+	WORD $0x6EA0E443 // fcmgt v3,v2,v0
+	WORD $0x6E2BDDA0 // fmul v0,v13,v11
 	WORD $0x6E2BDC00 // fmul v0,v0,v11
 	WORD $0x4E20D480 // fadd v0,v4,v0
-	WORD $0x6E20FDC1 // fdiv v1,v14,v0
+	WORD $0x6E20FDA1 // fdiv v1,v13,v0
 	WORD $0x6E22DC40 // fmul v0,v2,v2
 	WORD $0x6E24DC00 // fmul v0,v0,v4
 	WORD $0x6E21DC00 // fmul v0,v0,v1
@@ -2995,43 +3047,49 @@ l12:
 	WORD $0x6EA31C05 // bit v5,v0,v3
 	WORD $0x6E2BDC40 // fmul v0,v2,v11
 	WORD $0x6E21DC00 // fmul v0,v0,v1
-	WORD $0x4E20D4E0 // fadd v0,v7,v0
-	WORD $0x6EA31C07 // bit v7,v0,v3
-	WORD $0x6EA31D26 // bit v6,v9,v3
-	WORD $0x6EA8E481 // fcmgt v1,v4,v8
+	WORD $0x4E20D500 // fadd v0,v8,v0
+	WORD $0x6EA31C08 // bit v8,v0,v3
+	WORD $0x6EA31CC7 // bit v7,v6,v3
+	MOVD $0x358637BD, R17
+	VDUP R17, V0.S4
+	WORD $0x6E20DDA0 // fmul v0,v13,v0
+	WORD $0x6EA0E481 // fcmgt v1,v4,v0
 	WORD $0x6EA5E580 // fcmgt v0,v12,v5
 	WORD $0x4E201C22 // and v2,v1,v0
+	MOVD $0x322BCC77, R17
+	VDUP R17, V0.S4
+	WORD $0x6E20DDC0 // fmul v0,v14,v0
+	WORD $0x4EA0D4A0 // fsub v0,v5,v0
+	WORD $0x6EA21C0C // bit v12,v0,v2
 	MOVD $0x80000000, R17
 	VDUP R17, V0.S4
-	WORD $0x6E201CC3 // eor v3,v6,v0
-	VMOV V5.B16, V0.B16
-	VMOV V7.B16, V1.B16
+	WORD $0x6E201CE3 // eor v3,v7,v0
+	VMOV V8.B16, V1.B16
 	VMOV V11.B16, V4.B16
-	WORD $0x6EA21C0C // bit v12,v0,v2
 	MOVD scales_base+112(FP), R0
-	ADD R6, R0, R16
+	ADD R7, R0, R16
 	FMOVQ 0(R16), F0
 	WORD $0x6EA21C20 // bit v0,v1,v2
-	ADD R6, R0, R16
+	ADD R7, R0, R16
 	FMOVQ F0, 0(R16)
 	MOVD mins_base+136(FP), R0
-	ADD R6, R0, R16
+	ADD R7, R0, R16
 	FMOVQ 0(R16), F0
 	WORD $0x6EA21C60 // bit v0,v3,v2
-	ADD R6, R0, R16
+	ADD R7, R0, R16
 	FMOVQ F0, 0(R16)
 	MOVD middles_base+160(FP), R0
-	ADD R6, R0, R16
+	ADD R7, R0, R16
 	FMOVQ 0(R16), F0
 	WORD $0x6EA21C80 // bit v0,v4,v2
-	ADD R6, R0, R16
+	ADD R7, R0, R16
 	FMOVQ F0, 0(R16)
-	ADD $8, R5, R5
-	CMP R7, R5
+	ADD $8, R6, R6
+	CMP R8, R6
 	BLT l9
 l10:
-	ADD $16, R6, R6
-	CMP R8, R6
+	ADD $16, R7, R7
+	CMP R9, R7
 	BLT l1
 l2:
 	RET
@@ -3063,17 +3121,22 @@ l2:
 	FMOVS level+24(FP), F0
 	VDUP V0.S[0], V0.S4
 	WORD $0x6E20FC82 // fdiv v2,v4,v0
+	VMOV V2.B16, V3.B16
 	MOVD $0x7FFFFFFF, R17
 	VDUP R17, V0.S4
-	WORD $0x4E201C41 // and v1,v2,v0
-	MOVD $0x33000000, R17
+	WORD $0x4E201C61 // and v1,v3,v0
+	MOVD $0x36800000, R17
 	VDUP R17, V0.S4
-	WORD $0x4E20D421 // fadd v1,v1,v0
+	WORD $0x6EA1E404 // fcmgt v4,v0,v1
+	MOVD $0x33000000, R17
+	VDUP R17, V1.S4
 	MOVD $0x80000000, R17
 	VDUP R17, V0.S4
-	WORD $0x4E201C40 // and v0,v2,v0
+	WORD $0x4E201C60 // and v0,v3,v0
 	WORD $0x4EA01C20 // orr v0,v1,v0
-	WORD $0x0E216800 // fcvtn v0,v0
+	WORD $0x4E20D440 // fadd v0,v2,v0
+	WORD $0x6EA41C02 // bit v2,v0,v4
+	WORD $0x0E216840 // fcvtn v0,v2
 	WORD $0x2F10A400 // uxtl v0,v0
 	MOVD unit_base+32(FP), R0
 	FMOVQ F0, 0(R0)
@@ -3117,7 +3180,7 @@ l1:
 	VMOVI $0, V16.B16
 	VMOVI $0, V17.B16
 	MOVD steps_len+24(FP), R0
-	MOVD $8, R17
+	MOVD $4, R17
 	MUL R17, R0, R1
 	MOVD steps_base+16(FP), R0
 	ADD R1, R0, R8
@@ -3142,20 +3205,17 @@ l3:
 	VDUP R17, V4.S4
 	WORD $0x4E24D400 // fadd v0,v0,v4
 	WORD $0x4EA4D40E // fsub v14,v0,v4
-	WORD $0x6E36DDCC // fmul v12,v14,v22
+	WORD $0x6E36DDC7 // fmul v7,v14,v22
 	MOVD mins_base+112(FP), R0
 	ADD R7, R0, R16
 	FMOVQ 0(R16), F2
-	WORD $0x4EB2D581 // fsub v1,v12,v18
+	WORD $0x4EB2D4E1 // fsub v1,v7,v18
 	MOVD middles_base+136(FP), R0
 	ADD R7, R0, R16
 	FMOVQ 0(R16), F0
 	WORD $0x6E20DC20 // fmul v0,v1,v0
 	WORD $0x4E20D440 // fadd v0,v2,v0
-	WORD $0x6E33DC01 // fmul v1,v0,v19
-	FMOVS 4(R6), F0
-	VDUP V0.S[0], V0.S4
-	WORD $0x4E20D420 // fadd v0,v1,v0
+	WORD $0x6E33DC00 // fmul v0,v0,v19
 	WORD $0x6EA5E41F // fcmgt v31,v0,v5
 	WORD $0x6EFF1CA0 // bif v0,v5,v31
 	WORD $0x6EA0E47F // fcmgt v31,v3,v0
@@ -3173,16 +3233,16 @@ l3:
 	MOVD weights_base+64(FP), R0
 	ADD R1, R0, R4
 	WORD $0x6E35DDA6 // fmul v6,v13,v21
-	VMOVI $0, V5.B16
-	VMOVI $0, V1.B16
+	VMOV V7.B16, V12.B16
 	VMOVI $0, V0.B16
-	WORD $0x4E20E582 // fcmeq v2,v12,v0
-	WORD $0x6E205842 // not v2,v2
+	WORD $0x4E20E4E1 // fcmeq v1,v7,v0
+	MOVD $0x2B8CBCCC, R17
+	VDUP R17, V0.S4
+	WORD $0x6EA11C0C // bit v12,v0,v1
 	MOVD $0x3F800000, R17
 	VDUP R17, V0.S4
-	WORD $0x6E2CFC00 // fdiv v0,v0,v12
-	WORD $0x6EA21C01 // bit v1,v0,v2
-	VMOV V1.B16, V11.B16
+	WORD $0x6E2CFC0B // fdiv v11,v0,v12
+	VMOVI $0, V5.B16
 	MOVD 0(R2), R0
 	MOVD $16, R17
 	MUL R17, R0, R1
@@ -3199,15 +3259,15 @@ l3:
 l7:
 	ADD R0, R5, R16
 	FMOVQ 0(R16), F0
-	WORD $0x4E26D401 // fadd v1,v0,v6
-	WORD $0x6E2BDC20 // fmul v0,v1,v11
-	WORD $0x6EA3E41F // fcmgt v31,v0,v3
-	WORD $0x6EFF1C60 // bif v0,v3,v31
+	WORD $0x4E26D400 // fadd v0,v0,v6
+	WORD $0x6E2BDC01 // fmul v1,v0,v11
+	WORD $0x6EA3E43F // fcmgt v31,v1,v3
+	VMOV V31.B16, V0.B16
+	WORD $0x6E631C20 // bsl v0,v1,v3
 	WORD $0x6EA0E45F // fcmgt v31,v2,v0
 	WORD $0x6EFF1C40 // bif v0,v2,v31
 	WORD $0x4E24D400 // fadd v0,v0,v4
 	WORD $0x4EA4D400 // fsub v0,v0,v4
-	WORD $0x6E2CDC00 // fmul v0,v0,v12
 	WORD $0x4EA1D400 // fsub v0,v0,v1
 	WORD $0x6E20DC01 // fmul v1,v0,v0
 	ADD R0, R4, R16
@@ -3240,9 +3300,9 @@ l6:
 	VDUP R17, V6.S4
 l10:
 	ADD R0, R5, R16
-	FMOVQ 0(R16), F4
-	WORD $0x6E2BDC82 // fmul v2,v4,v11
-	WORD $0x6E2ADC40 // fmul v0,v2,v10
+	FMOVQ 0(R16), F0
+	WORD $0x6E2BDC04 // fmul v4,v0,v11
+	WORD $0x6E2ADC80 // fmul v0,v4,v10
 	WORD $0x4EA9D400 // fsub v0,v0,v9
 	WORD $0x6EA8E41F // fcmgt v31,v0,v8
 	WORD $0x6EFF1D00 // bif v0,v8,v31
@@ -3269,7 +3329,7 @@ l10:
 	ADD $96, R2, R16
 	VLD1 (R16), [V24.B16, V25.B16, V26.B16, V27.B16]
 	VTBL V31.B16, [V24.B16, V25.B16, V26.B16, V27.B16], V0.B16
-	WORD $0x6EA2E402 // fcmgt v2,v0,v2
+	WORD $0x6EA4E402 // fcmgt v2,v0,v4
 	WORD $0x4F3C543F // shl #28 v31,v1
 	WORD $0x6F2407FF // ushr #28 v31,v31
 	VMOVI $4, V29.B16
@@ -3281,8 +3341,7 @@ l10:
 	VLD1 (R16), [V24.B16, V25.B16, V26.B16, V27.B16]
 	VTBL V31.B16, [V24.B16, V25.B16, V26.B16, V27.B16], V0.B16
 	WORD $0x6EA21C03 // bit v3,v0,v2
-	WORD $0x6E2CDC60 // fmul v0,v3,v12
-	WORD $0x4EA4D400 // fsub v0,v0,v4
+	WORD $0x4EA4D460 // fsub v0,v3,v4
 	WORD $0x6E20DC01 // fmul v1,v0,v0
 	ADD R0, R4, R16
 	FMOVQ 0(R16), F0
@@ -3312,9 +3371,9 @@ l9:
 l13:
 	ADD R0, R5, R16
 	FMOVQ 0(R16), F0
-	WORD $0x4E241C01 // and v1,v0,v4
-	WORD $0x6E2BDC20 // fmul v0,v1,v11
-	WORD $0x4E23D400 // fadd v0,v0,v3
+	WORD $0x4E241C00 // and v0,v0,v4
+	WORD $0x6E2BDC01 // fmul v1,v0,v11
+	WORD $0x4E23D420 // fadd v0,v1,v3
 	WORD $0x6EA0E45F // fcmgt v31,v2,v0
 	WORD $0x6EFF1C40 // bif v0,v2,v31
 	WORD $0x4F2C0400 // sshr #20 v0,v0
@@ -3328,7 +3387,6 @@ l13:
 	ADD $160, R2, R16
 	VLD1 (R16), [V24.B16, V25.B16, V26.B16, V27.B16]
 	VTBL V31.B16, [V24.B16, V25.B16, V26.B16, V27.B16], V0.B16
-	WORD $0x6E2CDC00 // fmul v0,v0,v12
 	WORD $0x4EA1D400 // fsub v0,v0,v1
 	WORD $0x6E20DC01 // fmul v1,v0,v0
 	ADD R0, R4, R16
@@ -3342,12 +3400,13 @@ l14:
 	B l5
 l12:
 l5:
-	VMOV V5.B16, V0.B16
+	WORD $0x6E2CDCA0 // fmul v0,v5,v12
+	WORD $0x6E2CDC00 // fmul v0,v0,v12
 	WORD $0x6EA0E5E1 // fcmgt v1,v15,v0
 	WORD $0x6EA11C0F // bit v15,v0,v1
 	WORD $0x6EA11DD0 // bit v16,v14,v1
 	WORD $0x6EA11DB1 // bit v17,v13,v1
-	ADD $8, R6, R6
+	ADD $4, R6, R6
 	CMP R8, R6
 	BLT l3
 l4:
@@ -3397,11 +3456,11 @@ l1:
 	CMP R8, R6
 	BGE l4
 l3:
-	MOVD $0x1, R17
-	VDUP R17, V0.S4
-	WORD $0x4EA065C1 // smax v1,v14,v0
 	MOVD window+16(FP), R0
 	FMOVS 12(R0), F0
+	VDUP V0.S[0], V0.S4
+	WORD $0x4EA065C1 // smax v1,v14,v0
+	FMOVS 16(R0), F0
 	VDUP V0.S[0], V0.S4
 	WORD $0x4EA06C2D // smin v13,v1,v0
 	MOVD encoding+8(FP), R0
@@ -3456,7 +3515,7 @@ l5:
 l7:
 	FMOVS factor+24(FP), F0
 	VDUP V0.S[0], V0.S4
-	WORD $0x6E20DC8C // fmul v12,v4,v0
+	WORD $0x6E20DC80 // fmul v0,v4,v0
 	MOVD grid+0(FP), R2
 	MOVD values_base+32(FP), R4
 	MOVD 8(R2), R0
@@ -3468,15 +3527,15 @@ l7:
 	MOVD weights_base+56(FP), R0
 	ADD R1, R0, R4
 	VMOVI $0, V6.B16
-	VMOVI $0, V5.B16
-	VMOVI $0, V1.B16
-	WORD $0x4E26E582 // fcmeq v2,v12,v6
-	WORD $0x6E205842 // not v2,v2
+	VMOV V0.B16, V12.B16
+	WORD $0x4E26E401 // fcmeq v1,v0,v6
+	MOVD $0x2B8CBCCC, R17
+	VDUP R17, V0.S4
+	WORD $0x6EA11C0C // bit v12,v0,v1
 	MOVD $0x3F800000, R17
 	VDUP R17, V0.S4
-	WORD $0x6E2CFC00 // fdiv v0,v0,v12
-	WORD $0x6EA21C01 // bit v1,v0,v2
-	VMOV V1.B16, V11.B16
+	WORD $0x6E2CFC0B // fdiv v11,v0,v12
+	VMOVI $0, V5.B16
 	MOVD 0(R2), R0
 	MOVD $16, R17
 	MUL R17, R0, R1
@@ -3495,15 +3554,15 @@ l7:
 l12:
 	ADD R0, R5, R16
 	FMOVQ 0(R16), F0
-	WORD $0x4E26D401 // fadd v1,v0,v6
-	WORD $0x6E2BDC20 // fmul v0,v1,v11
-	WORD $0x6EA4E41F // fcmgt v31,v0,v4
-	WORD $0x6EFF1C80 // bif v0,v4,v31
+	WORD $0x4E26D400 // fadd v0,v0,v6
+	WORD $0x6E2BDC01 // fmul v1,v0,v11
+	WORD $0x6EA4E43F // fcmgt v31,v1,v4
+	VMOV V31.B16, V0.B16
+	WORD $0x6E641C20 // bsl v0,v1,v4
 	WORD $0x6EA0E47F // fcmgt v31,v3,v0
 	WORD $0x6EFF1C60 // bif v0,v3,v31
 	WORD $0x4E22D400 // fadd v0,v0,v2
 	WORD $0x4EA2D400 // fsub v0,v0,v2
-	WORD $0x6E2CDC00 // fmul v0,v0,v12
 	WORD $0x4EA1D400 // fsub v0,v0,v1
 	WORD $0x6E20DC01 // fmul v1,v0,v0
 	ADD R0, R4, R16
@@ -3536,9 +3595,9 @@ l11:
 	VDUP R17, V6.S4
 l15:
 	ADD R0, R5, R16
-	FMOVQ 0(R16), F4
-	WORD $0x6E2BDC82 // fmul v2,v4,v11
-	WORD $0x6E2ADC40 // fmul v0,v2,v10
+	FMOVQ 0(R16), F0
+	WORD $0x6E2BDC04 // fmul v4,v0,v11
+	WORD $0x6E2ADC80 // fmul v0,v4,v10
 	WORD $0x4EA9D400 // fsub v0,v0,v9
 	WORD $0x6EA8E41F // fcmgt v31,v0,v8
 	WORD $0x6EFF1D00 // bif v0,v8,v31
@@ -3565,7 +3624,7 @@ l15:
 	ADD $96, R2, R16
 	VLD1 (R16), [V24.B16, V25.B16, V26.B16, V27.B16]
 	VTBL V31.B16, [V24.B16, V25.B16, V26.B16, V27.B16], V0.B16
-	WORD $0x6EA2E402 // fcmgt v2,v0,v2
+	WORD $0x6EA4E402 // fcmgt v2,v0,v4
 	WORD $0x4F3C543F // shl #28 v31,v1
 	WORD $0x6F2407FF // ushr #28 v31,v31
 	VMOVI $4, V29.B16
@@ -3577,8 +3636,7 @@ l15:
 	VLD1 (R16), [V24.B16, V25.B16, V26.B16, V27.B16]
 	VTBL V31.B16, [V24.B16, V25.B16, V26.B16, V27.B16], V0.B16
 	WORD $0x6EA21C03 // bit v3,v0,v2
-	WORD $0x6E2CDC60 // fmul v0,v3,v12
-	WORD $0x4EA4D400 // fsub v0,v0,v4
+	WORD $0x4EA4D460 // fsub v0,v3,v4
 	WORD $0x6E20DC01 // fmul v1,v0,v0
 	ADD R0, R4, R16
 	FMOVQ 0(R16), F0
@@ -3608,9 +3666,9 @@ l14:
 l18:
 	ADD R0, R5, R16
 	FMOVQ 0(R16), F0
-	WORD $0x4E241C01 // and v1,v0,v4
-	WORD $0x6E2BDC20 // fmul v0,v1,v11
-	WORD $0x4E23D400 // fadd v0,v0,v3
+	WORD $0x4E241C00 // and v0,v0,v4
+	WORD $0x6E2BDC01 // fmul v1,v0,v11
+	WORD $0x4E23D420 // fadd v0,v1,v3
 	WORD $0x6EA0E45F // fcmgt v31,v2,v0
 	WORD $0x6EFF1C40 // bif v0,v2,v31
 	WORD $0x4F2C0400 // sshr #20 v0,v0
@@ -3624,7 +3682,6 @@ l18:
 	ADD $160, R2, R16
 	VLD1 (R16), [V24.B16, V25.B16, V26.B16, V27.B16]
 	VTBL V31.B16, [V24.B16, V25.B16, V26.B16, V27.B16], V0.B16
-	WORD $0x6E2CDC00 // fmul v0,v0,v12
 	WORD $0x4EA1D400 // fsub v0,v0,v1
 	WORD $0x6E20DC01 // fmul v1,v0,v0
 	ADD R0, R4, R16
@@ -3638,7 +3695,8 @@ l19:
 	B l10
 l17:
 l10:
-	VMOV V5.B16, V0.B16
+	WORD $0x6E2CDCA0 // fmul v0,v5,v12
+	WORD $0x6E2CDC00 // fmul v0,v0,v12
 	WORD $0x6EA0E5E1 // fcmgt v1,v15,v0
 	WORD $0x6EA11C0F // bit v15,v0,v1
 	WORD $0x6EA11DB0 // bit v16,v13,v1

@@ -38,6 +38,7 @@ type Set struct {
 	StoreIQ4         func(multiples *Grid, scales, inverses []float32, unit, codes []int32)
 	Peaks            func(grid *Grid, values, peaks []float32)
 	Reaches          func(grid *Grid, values []float32, stretch, sign float32, reaches []float32)
+	Offsets          func(grid *Grid, size float32, values, offsets []float32)
 	FitScales        func(grid *Grid, trials []Ratio, values, weights, scales, inverses []float32)
 	FitRanges        func(grid *Grid, trials []Span, ceiling float32, values, weights, scratch, scales, mins, middles []float32)
 	ChooseUnit       func(scales []float32, level float32, unit []int32)
@@ -76,6 +77,7 @@ var portable = Set{
 	StoreIQ4:         StoreIQ4,
 	Peaks:            Peaks,
 	Reaches:          Reaches,
+	Offsets:          Offsets,
 	FitScales:        FitScales,
 	FitRanges:        FitRanges,
 	ChooseUnit:       ChooseUnit,

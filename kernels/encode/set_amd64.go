@@ -36,6 +36,7 @@ var avx2 = Set{
 	StoreIQ4:         storeIQ4AVX2,
 	Peaks:            peaksAVX2,
 	Reaches:          reachesAVX2,
+	Offsets:          offsetsAVX2,
 	FitScales:        fitScalesAVX2,
 	FitRanges:        fitRangesAVX2,
 	ChooseUnit:       chooseUnitAVX2,
@@ -72,6 +73,7 @@ func storeSignedAVX2(multiples *Grid, least float32, scales, inverses []float32,
 func storeIQ4AVX2(multiples *Grid, scales, inverses []float32, unit, codes []int32)
 func peaksAVX2(grid *Grid, values, peaks []float32)
 func reachesAVX2(grid *Grid, values []float32, stretch, sign float32, reaches []float32)
+func offsetsAVX2(grid *Grid, size float32, values, offsets []float32)
 func fitScalesAVX2(grid *Grid, trials []Ratio, values, weights, scales, inverses []float32)
 func fitRangesAVX2(grid *Grid, trials []Span, ceiling float32, values, weights, scratch, scales, mins, middles []float32)
 func chooseUnitAVX2(scales []float32, level float32, unit []int32)
@@ -110,6 +112,7 @@ var avx512 = Set{
 	StoreIQ4:         storeIQ4AVX512,
 	Peaks:            peaksAVX512,
 	Reaches:          reachesAVX512,
+	Offsets:          offsetsAVX512,
 	FitScales:        fitScalesAVX512,
 	FitRanges:        fitRangesAVX512,
 	ChooseUnit:       chooseUnitAVX512,
@@ -146,6 +149,7 @@ func storeSignedAVX512(multiples *Grid, least float32, scales, inverses []float3
 func storeIQ4AVX512(multiples *Grid, scales, inverses []float32, unit, codes []int32)
 func peaksAVX512(grid *Grid, values, peaks []float32)
 func reachesAVX512(grid *Grid, values []float32, stretch, sign float32, reaches []float32)
+func offsetsAVX512(grid *Grid, size float32, values, offsets []float32)
 func fitScalesAVX512(grid *Grid, trials []Ratio, values, weights, scales, inverses []float32)
 func fitRangesAVX512(grid *Grid, trials []Span, ceiling float32, values, weights, scratch, scales, mins, middles []float32)
 func chooseUnitAVX512(scales []float32, level float32, unit []int32)

@@ -36,6 +36,7 @@ var neon = Set{
 	StoreIQ4:         storeIQ4NEON,
 	Peaks:            peaksNEON,
 	Reaches:          reachesNEON,
+	Offsets:          offsetsNEON,
 	FitScales:        fitScalesNEON,
 	FitRanges:        fitRangesNEON,
 	ChooseUnit:       chooseUnitNEON,
@@ -72,6 +73,7 @@ func storeSignedNEON(multiples *Grid, least float32, scales, inverses []float32,
 func storeIQ4NEON(multiples *Grid, scales, inverses []float32, unit, codes []int32)
 func peaksNEON(grid *Grid, values, peaks []float32)
 func reachesNEON(grid *Grid, values []float32, stretch, sign float32, reaches []float32)
+func offsetsNEON(grid *Grid, size float32, values, offsets []float32)
 func fitScalesNEON(grid *Grid, trials []Ratio, values, weights, scales, inverses []float32)
 func fitRangesNEON(grid *Grid, trials []Span, ceiling float32, values, weights, scratch, scales, mins, middles []float32)
 func chooseUnitNEON(scales []float32, level float32, unit []int32)

@@ -26,31 +26,38 @@ func Decode(typ tensor.Type, src []byte, dst []float32) error {
 	if n := int64(len(dst)); n%typ.BlockValues() != 0 || typ.Bytes(n) > int64(len(src)) {
 		return fmt.Errorf("%d bytes of %s do not hold %d values", len(src), typ, n)
 	}
-	if typ == tensor.F32 {
-		copy(cast[byte](dst), src)
+	if f := formats[typ]; f != nil {
+		decodeBlocks(f, src, nil, dst)
 	} else {
-		decode(formats[typ], typ, src, dst)
+		decodeFloats(typ, src, dst)
 	}
 	return nil
 }
 
-// decode reads blocks of format f, or floats of a type if f is nil.
-func decode(f *Format, typ tensor.Type, src []byte, dst []float32) {
+func decodeFloats(typ tensor.Type, src []byte, dst []float32) {
+	if typ == tensor.F32 {
+		copy(cast[byte](dst), src)
+		return
+	}
+	t, size := newTile(nil), int(typ.BlockBytes())
+	defer t.release()
+	for first := 0; first < len(dst); first += t.Lanes * t.values {
+		t.loadFloats(typ, src[first*size:])
+		t.scatter(cast[byte](dst[first:]), cast[byte](t.x), 4*t.values)
+	}
+}
+
+// decodeBlocks takes scales if the format keeps them outside its blocks.
+func decodeBlocks(f *Format, src, scales []byte, dst []float32) {
 	t := newTile(f)
 	defer t.release()
-	step := t.Lanes * t.values
-	stepBytes := t.Lanes * t.bytes
-	if f == nil {
-		stepBytes = int(typ.Bytes(int64(step)))
-	}
-	for i := 0; i*step < len(dst); i++ {
-		if f == nil {
-			t.loadFloats(typ, src[i*stepBytes:])
-		} else {
-			t.loadFields(src[i*stepBytes:])
-			t.dequantize(1, t.x)
+	for lane := 0; lane*t.values < len(dst); lane += t.Lanes {
+		t.loadFields(src[lane*t.bytes:])
+		if scales != nil {
+			t.eachScale(scales[2*lane*t.groups:], readScale)
 		}
-		t.scatter(cast[byte](dst[i*step:]), cast[byte](t.x), 4*t.values)
+		t.dequantize(1, t.x)
+		t.scatter(cast[byte](dst[lane*t.values:]), cast[byte](t.x), 4*t.values)
 	}
 }
 
@@ -77,4 +84,3 @@ func ReadAll(t tensor.Tensor) ([]float32, error) {
 	values := make([]float32, t.Values())
 	return values, ReadRows(t, 0, t.RowCount(), values)
 }
-

@@ -66,21 +66,15 @@ func Transcode(typ, from tensor.Type, src []byte, cols int64, dst []byte, opts O
 	if !CanEncode(typ) {
 		return Stats{}, fmt.Errorf("%s: %w", typ, ErrUnsupported)
 	}
-	if !from.IsFloat() {
-		values, err := decodeAll(from, src)
-		if err != nil {
-			return Stats{}, err
-		}
-		return Encode(typ, values, cols, dst, opts)
+	j, err := newJob(from, src, cols, int(typ.BlockValues()), opts)
+	if err != nil {
+		return Stats{}, err
 	}
-	count := int64(len(src)) / from.BlockBytes()
-	if count == 0 {
-		return Stats{}, nil
+	size := typ.Bytes(int64(j.count))
+	if size > int64(len(dst)) {
+		return Stats{}, fmt.Errorf("%d values of %s do not fit in %d bytes", j.count, typ, len(dst))
 	}
-	if cols <= 0 || cols%typ.BlockValues() != 0 || int64(len(src))%from.Bytes(cols) != 0 || typ.Bytes(count) > int64(len(dst)) {
-		return Stats{}, fmt.Errorf("%d values in rows of %d do not make %d bytes of %s", count, cols, len(dst), typ)
-	}
-	j := job{typ: typ, from: from, src: src, dst: dst[:typ.Bytes(count)], cols: int(cols), Options: opts}
+	j.typ, j.dst = typ, dst[:size]
 	return j.run(formats[typ])
 }
 
@@ -88,4 +82,3 @@ func decodeAll(typ tensor.Type, src []byte) ([]float32, error) {
 	values := make([]float32, int64(len(src))/max(typ.BlockBytes(), 1)*typ.BlockValues())
 	return values, Decode(typ, src, values)
 }
-

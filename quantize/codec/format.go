@@ -2,8 +2,7 @@ package codec
 
 import (
 	"fmt"
-
-	"github.com/x448/float16"
+	"sync"
 
 	"github.com/ingot-build/ingot/kernels/encode"
 	"github.com/ingot-build/ingot/tensor"
@@ -33,6 +32,7 @@ type Format struct {
 	HasMin bool
 
 	layout
+	packer                  packer
 	blockValues, blockBytes int
 	grid                    *encode.Grid
 	// multiples is the grid of group scales, in the types that store them as
@@ -86,9 +86,12 @@ func init() {
 		if f.multiples != nil {
 			format.multiples = encode.NewGrid(encode.Linear, format.Groups(), f.multiples)
 		}
-		format.planLane()
+		format.packer = newPacker(format.layout, format.blockValues)
+		format.lane = sync.OnceValue(format.newLane)
 		formats[typ] = format
 	}
+	// llama.cpp never writes this level, and some of its kernels cannot negate it.
+	formats[tensor.Q8_0].grid.Lowest = -127
 }
 
 // FormatOf returns the format of a block type.
@@ -113,54 +116,3 @@ func (f *Format) Grid(b *Block, group int) (scale, minimum float32) {
 // Nearest returns the code of the level nearest to v, which is a weight plus
 // its group's minimum, over its group's scale. Any v gives a valid code.
 func (f *Format) Nearest(v float32) uint8 { return f.grid.Nearest(v) }
-
-// Unpack takes apart the block at the start of src.
-func (f *Format) Unpack(src []byte, b *Block) {
-	src = src[:f.blockBytes]
-	low := 0
-	for _, p := range f.codes {
-		p.read(src, b.Codes[:f.blockValues], low)
-		low += p.bits
-	}
-	b.GroupScales, b.GroupMins = [maxGroups]int16{}, [maxGroups]int16{}
-	var units [2]int16
-	readPieces(f.scales, src, b.GroupScales[:])
-	readPieces(f.mins, src, b.GroupMins[:])
-	readPieces(f.units, src, units[:])
-	switch {
-	case f.grid.Kind == encode.FP4:
-		b.Scale, b.Min = 1, 0
-		return
-	case f.multiples == nil:
-		units = [2]int16{b.GroupScales[0], b.GroupMins[0]}
-		b.GroupScales[0], b.GroupMins[0] = 1, -1
-	case !f.HasMin:
-		for g, code := range b.GroupScales[:f.Groups()] {
-			b.GroupScales[g] = int16(int8(int32(code) - f.multiples.Bias))
-		}
-	}
-	b.Scale, b.Min = float16.Frombits(uint16(units[0])).Float32(), float16.Frombits(uint16(units[1])).Float32()
-}
-
-// Pack writes b at the start of dst.
-func (f *Format) Pack(b *Block, dst []byte) {
-	dst = dst[:f.blockBytes]
-	clear(dst)
-	low := 0
-	for _, p := range f.codes {
-		p.write(dst, b.Codes[:f.blockValues], low)
-		low += p.bits
-	}
-	scales, mins := b.GroupScales, b.GroupMins
-	units := [2]int16{int16(float16.Fromfloat32(b.Scale)), int16(float16.Fromfloat32(b.Min))}
-	if f.multiples != nil {
-		for g := range scales {
-			scales[g] += int16(f.multiples.Bias)
-		}
-	} else if f.grid.Kind != encode.FP4 {
-		scales[0], mins[0] = units[0], units[1]
-	}
-	writePieces(f.scales, dst, scales[:])
-	writePieces(f.mins, dst, mins[:])
-	writePieces(f.units, dst, units[:])
-}

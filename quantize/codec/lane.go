@@ -3,7 +3,6 @@ package codec
 import (
 	"cmp"
 	"slices"
-	"sync"
 
 	"github.com/ingot-build/ingot/kernels/encode"
 )
@@ -26,10 +25,8 @@ const (
 	firstCode  = firstUnit + 2
 )
 
-func (f *Format) planLane() { f.lane = sync.OnceValue(f.newLane) }
-
 func (f *Format) newLane() *lane {
-	blocks := max(1, shortLane/f.blockValues)
+	blocks := (shortLane + f.blockValues - 1) / f.blockValues
 	l := &lane{values: blocks * f.blockValues, bytes: blocks * f.blockBytes, groups: blocks * f.Groups()}
 	for b := range blocks {
 		l.place(pieces(f.blockValues, f.codes...), firstCode+b*f.blockValues, b*f.blockBytes)

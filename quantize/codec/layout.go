@@ -1,7 +1,6 @@
 package codec
 
 import (
-	"encoding/binary"
 	"slices"
 
 	"github.com/ingot-build/ingot/tensor"
@@ -84,68 +83,4 @@ func sixBits(offset, nibbleShift int) []piece {
 		late = append(late, piece{4 + i, 0, 4, 12 + i, nibbleShift}, piece{4 + i, 4, 2, offset + i, 6})
 	}
 	return slices.Concat(column(offset, 4, 0, 6), late)
-}
-
-func readPieces(list []piece, src []byte, fields []int16) {
-	for _, p := range list {
-		fields[p.field] |= int16(src[p.offset]>>(p.shift&7)&p.mask()) << (p.low & 15)
-	}
-}
-
-func writePieces(list []piece, dst []byte, fields []int16) {
-	for _, p := range list {
-		dst[p.offset] |= uint8(fields[p.field]>>(p.low&15)) & p.mask() << (p.shift & 7)
-	}
-}
-
-const everyByte = 0x0101010101010101
-
-// read puts the plane's bits into codes from bit low on, eight codes at a time.
-// The plane of the lowest bits clears the others. A run is a multiple of 8, or
-// it is 1 in a plane of single bits.
-func (p plane) read(src, codes []byte, low int) {
-	le := binary.LittleEndian
-	src, low = src[p.offset:], low&7
-	if p.run == 1 {
-		for i := 0; i+8 <= len(codes); i += 8 {
-			spread := (uint64(src[i/8])*everyByte&0x8040201008040201 + 0x7F*everyByte) >> 7 & everyByte
-			le.PutUint64(codes[i:], le.Uint64(codes[i:])|spread<<low)
-		}
-		return
-	}
-	mask := uint64(1<<p.bits-1) * everyByte
-	for ; len(codes) > 0; src = src[p.run:] {
-		for shift := 0; shift < 8; shift += p.bits {
-			in, out := src[:p.run:p.run], codes[:p.run:p.run]
-			for i := 0; i+8 <= len(in); i += 8 {
-				word := le.Uint64(in[i:i+8]) >> (shift & 7) & mask
-				if low > 0 {
-					word = word<<low | le.Uint64(out[i:i+8])
-				}
-				le.PutUint64(out[i:i+8], word)
-			}
-			codes = codes[p.run:]
-		}
-	}
-}
-
-// write undoes read, in a block that starts out as zeros.
-func (p plane) write(dst, codes []byte, low int) {
-	le := binary.LittleEndian
-	dst, low = dst[p.offset:], low&7
-	mask := uint64(1<<p.bits-1) * everyByte
-	if p.run == 1 {
-		for i := 0; i < len(codes); i += 8 {
-			dst[i/8] = uint8(le.Uint64(codes[i:]) >> low & mask * 0x0102040810204080 >> 56)
-		}
-		return
-	}
-	for ; len(codes) > 0; dst = dst[p.run:] {
-		for shift := 0; shift < 8; shift += p.bits {
-			for i := 0; i < p.run; i += 8 {
-				le.PutUint64(dst[i:], le.Uint64(dst[i:])|le.Uint64(codes[i:])>>low&mask<<(shift&7))
-			}
-			codes = codes[p.run:]
-		}
-	}
 }

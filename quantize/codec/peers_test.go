@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"github.com/ebitengine/purego"
+	"github.com/google/go-cmp/cmp"
 
 	"github.com/ingot-build/ingot/internal/fixture"
 	"github.com/ingot-build/ingot/internal/peers"
@@ -95,4 +96,16 @@ func BenchmarkGGML(b *testing.B) {
 			})
 		}
 	}
+}
+
+func TestPinsComeFromGGML(t *testing.T) {
+	values := everyShape()
+	inBothVersions(t, func(t *testing.T, peer ggml) {
+		want := pinsOf(func(typ tensor.Type, importance []float32) []byte {
+			return peer.encode(typ, values, importance)
+		}, peer.decode)
+		if diff := cmp.Diff(want, llamaPins); diff != "" {
+			t.Error(diff)
+		}
+	})
 }

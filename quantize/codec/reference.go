@@ -94,11 +94,7 @@ func (j *job) weighByRow() {
 func meanSquares(typ tensor.Type, src []byte, cols int) (means []float32) {
 	row := make([]float32, cols)
 	for ; len(src) > 0; src = src[typ.Bytes(int64(cols)):] {
-		if typ == tensor.F32 {
-			row = cast[float32](src)[:cols]
-		} else {
-			decode(nil, typ, src, row)
-		}
+		decodeFloats(typ, src, row)
 		var sum float32
 		for _, v := range row {
 			sum += float32(v * v)

@@ -23,20 +23,65 @@ func normalize(importance []float32) {
 	}
 }
 
-var windows = map[tensor.Type]*encode.Window{
-	tensor.NVFP4: {First: -2, Count: 9, Limit: 0x7E},
-	tensor.MXFP4: {First: -1, Count: 3, Limit: 0xFE},
+// plan returns the format's plan, if it has one.
+func (j *job) plan() (p plan, planned bool) {
+	plans := plainPlans
+	if j.Importance != nil {
+		plans = weightedPlans
+	}
+	p, planned = plans[j.format.Type]
+	return p, planned
 }
 
 // search fills the fields for the least weighted squared error.
-func (j *job) search() {
+func (j *job) search(p plan) {
 	f := j.format
-	if f.grid.Kind != encode.FP4 {
-		j.encodeReference()
-		return
+	w := j.importance
+	if j.Importance == nil && (f.multiples != nil || f.grid.Kind == encode.IQ4) {
+		// Without an imatrix, favouring large weights a little lowers a model's
+		// divergence by more than it raises the squared error.
+		j.weigh(encode.ByMagnitude, f.GroupValues, 4)
+		w = j.weights
 	}
-	j.guessFP4()
-	j.SearchScaleCodes(f.grid, f.encoding, windows[f.Type], j.TensorScale, j.x, j.importance, j.scaleCodes)
+	middles := j.zeros
+	switch {
+	case !f.HasMin:
+		j.fitScales(p.ratios, w)
+		clear(j.mins)
+	case f.multiples == nil:
+		j.FitRanges(f.grid, p.spans, math.MaxFloat32, j.x, w, j.scratch, j.scales, j.mins, j.spare)
+	default:
+		// Minimums that are multiples of a unit cannot be negative.
+		middles = j.spare
+		j.FitRanges(f.grid, p.spans, 0, j.x, w, j.scratch, j.scales, j.mins, middles)
+	}
+	if f.multiples == nil {
+		j.storeGrids()
+	} else {
+		outermost := f.multiples.Lowest
+		if f.HasMin {
+			outermost = f.multiples.Highest
+		}
+		j.ChooseUnit(j.scales, outermost, j.units)
+		j.ChooseUnit(j.mins, outermost, j.minUnit())
+		j.SearchMultiples(f.grid, f.multiples, p.steps, j.x, w, j.scales, j.mins, middles, j.units, j.scaleCodes, j.minCodes)
+	}
+	j.round()
+}
+
+// searchIntegers keeps scales positive, as vLLM's kernels may expect. It
+// searches the stored scales too, because BF16 moves INT8's top by half a level.
+func (j *job) searchIntegers() {
+	f := j.format
+	j.Reaches(f.grid, j.x, -f.grid.Lowest/f.grid.Highest, -1, j.scales)
+	j.FitScales(f.grid, integerRatios[f.grid.Lowest], j.x, j.importance, j.scales, j.inverses)
+	j.storeGrids()
+	j.searchScaleCodes()
+}
+
+func (j *job) searchScaleCodes() {
+	f := j.format
+	j.SearchScaleCodes(f.grid, f.encoding, &windows[f.encoding], j.TensorScale, j.x, j.importance, j.scaleCodes)
 	j.round()
 }
 

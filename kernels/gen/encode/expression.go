@@ -232,7 +232,7 @@ func (c *compiler) invoke(e *ast.CallExpr) []value {
 	if fn := c.functions[c.info.Uses[name]]; fn != nil {
 		return c.inline(fn, args)
 	}
-	if name.Name == "len" {
+	if name.Name == "len" && !isStruct(c.info.TypeOf(e.Args[0]).(*types.Slice).Elem()) {
 		return []value{{register: args[0].length}}
 	}
 	op, known := intrinsics[name.Name]

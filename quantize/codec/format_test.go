@@ -1,0 +1,59 @@
+package codec
+
+import (
+	"bytes"
+	"math"
+	"slices"
+	"testing"
+
+	"github.com/ingot-build/ingot/internal/fixture"
+)
+
+// Random bytes reach every bit of every field.
+func TestUnpackAgreesWithDecodeAndPack(t *testing.T) {
+	s := newSource()
+	for _, typ := range blockTypes {
+		f, err := FormatOf(typ)
+		fixture.Must(t, err)
+		for range 50 {
+			stored := make([]byte, typ.BlockBytes())
+			for i := range stored {
+				stored[i] = byte(s.Uint32())
+			}
+			var b Block
+			f.Unpack(stored, &b)
+			if !finite(b.Scale + b.Min) {
+				continue
+			}
+			var values []float32
+			for i, code := range b.Codes[:typ.BlockValues()] {
+				scale, minimum := f.Grid(&b, i/f.GroupValues)
+				values = append(values, float32(scale*float32(f.Levels[code]))-minimum)
+			}
+			if want := mustDecode(t, typ, stored); !slices.Equal(values, want) {
+				t.Fatalf("%s: block %x unpacks to %v, and decodes to %v", typ, stored, values, want)
+			}
+			packed := bytes.Repeat([]byte{0xFF}, len(stored))
+			if f.Pack(&b, packed); !bytes.Equal(packed, stored) {
+				t.Fatalf("%s: block %x is packed as %x", typ, stored, packed)
+			}
+		}
+	}
+}
+
+func TestNearest(t *testing.T) {
+	for typ, f := range formats {
+		for v := float32(-127); v < 140; v += 0.125 {
+			distance := func(level int8) float64 { return math.Abs(float64(float32(level) - v)) }
+			got := f.Levels[f.Nearest(v)]
+			if slices.ContainsFunc(f.Levels, func(level int8) bool { return distance(level) < distance(got) }) {
+				t.Fatalf("%s: %g goes to level %d", typ, v, got)
+			}
+		}
+		for _, v := range []float64{math.NaN(), math.Inf(1), math.Inf(-1)} {
+			if code := f.Nearest(float32(v)); int(code) >= len(f.Levels) {
+				t.Errorf("%s: %g has code %d", typ, v, code)
+			}
+		}
+	}
+}
