@@ -34,7 +34,7 @@ type chooser struct {
 
 func newChooser(model *tensor.Model, opts Options) (c *chooser, err error) {
 	c = &chooser{architecture: model.Architecture(), geometry: geometryOf(model), count: map[kind]int{}, seen: map[kind]int{}}
-	c.geometry.weighted = opts.Imatrix != nil
+	c.geometry.weighted = opts.Imatrix != nil || opts.Calibrated
 	for _, t := range model.Tensors {
 		c.count[kindOf(t.Name)]++
 	}
@@ -131,7 +131,7 @@ func (c *chooser) choose(t tensor.Tensor) (Choice, error) {
 		if !c.target.runs(kindOf(t.Name), r.typ) {
 			return choice, fmt.Errorf("%s: memra does not run %s as %s: choose another type or engine", r.text, t.Name, r.typ)
 		}
-		choice.Wanted, r.used = r.typ, true
+		choice.Wanted, choice.Explicit, r.used = r.typ, true, true
 	}
 	choice.Type = c.target.fit(t, choice.Wanted)
 	return choice, nil

@@ -24,6 +24,8 @@ type encoder struct {
 	importance [][]float32
 	// scales finds each expert's tensor scale once, or is nil.
 	scales []func() (float32, error)
+	// stored is set once Feedback has begun on the tensor.
+	stored *stored
 }
 
 // tensors returns the quantized tensor, and its tensor scale if it has one.
@@ -106,17 +108,26 @@ func (e *encoder) ReadRows(first, n int64, dst []byte) error {
 // MeasureRows is ReadRows, and sums the squares of the rows' errors and values.
 func (e *encoder) MeasureRows(first, n int64, dst []byte) (squaredError, squaredNorm float64, err error) {
 	var sums codec.Stats
-	rows, rowBytes := e.source.ExpertRows(), e.typ.Bytes(e.source.Cols())
+	rowBytes := e.typ.Bytes(e.source.Cols())
+	err = e.eachRun(first, n, func(row, count int64) error {
+		stats, err := e.encode(row, count, dst[(row-first)*rowBytes:][:count*rowBytes])
+		sums.Add(stats)
+		return Locate(e.source.Tensor, row, err)
+	})
+	return sums.SquaredError, sums.SquaredNorm, err
+}
+
+// eachRun cuts rows into runs that are no longer than a slab and lie within one expert.
+func (e *encoder) eachRun(first, n int64, job func(first, n int64) error) error {
+	rows := e.source.ExpertRows()
 	for row := first; row < first+n; {
 		count := min(e.slabRows(), first+n-row, rows-row%rows)
-		stats, err := e.encode(row, count, dst[(row-first)*rowBytes:][:count*rowBytes])
-		if err != nil {
-			return 0, 0, Locate(e.source.Tensor, row, err)
+		if err := job(row, count); err != nil {
+			return err
 		}
-		sums.Add(stats)
 		row += count
 	}
-	return sums.SquaredError, sums.SquaredNorm, nil
+	return nil
 }
 
 func (e *encoder) options(expert int64) (opts codec.Options, err error) {

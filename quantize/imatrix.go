@@ -47,7 +47,7 @@ func ReadImatrix(file tensor.File) (*Imatrix, error) {
 	}
 	m, err := read(file)
 	if err == nil {
-		err = m.validate()
+		err = m.Validate()
 	}
 	if err != nil {
 		return nil, fmt.Errorf("%s is not a usable imatrix: %w; make one with ingot calibrate or llama-imatrix", file.Name(), err)
@@ -95,7 +95,8 @@ func readGGUFImatrix(file tensor.File) (*Imatrix, error) {
 	return m, nil
 }
 
-func (m *Imatrix) validate() error {
+// Validate checks that every entry is whole, finite and not negative.
+func (m *Imatrix) Validate() error {
 	if len(m.Entries) == 0 {
 		return fmt.Errorf("it has no entries")
 	}

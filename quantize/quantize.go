@@ -30,6 +30,8 @@ type Options struct {
 	Engine string
 	// Imatrix, if present, weighs the search for block scales.
 	Imatrix *Imatrix
+	// Calibrated gives the mixes that go with an imatrix, even if there is none yet.
+	Calibrated bool
 	// Reference asks for llama-quantize's bytes, which rules out tensor scales.
 	Reference bool
 	// NoTensorScales leaves out the ".scale" tensors beside NVFP4 weights.
@@ -47,6 +49,8 @@ type Choice struct {
 	Values int64
 	// Type differs from Wanted after a fallback.
 	From, Wanted, Type tensor.Type
+	// Explicit means that a rule, or the embedding or output type, named it.
+	Explicit bool
 	// Copied means that the source's bytes pass through.
 	Copied bool
 	// Unweighted means that there is an imatrix, with no entry for this matrix.
@@ -61,6 +65,7 @@ type Plan struct {
 	// Choices lists the matrices that can be quantized, in file order.
 	Choices []Choice
 
+	source   *tensor.Model
 	opts     Options
 	encoders map[string]*encoder
 }
@@ -73,7 +78,7 @@ func New(model *tensor.Model, opts Options) (*Plan, error) {
 	if err != nil {
 		return nil, err
 	}
-	p := &Plan{Model: &tensor.Model{Metadata: sorted.Metadata}, opts: opts, encoders: map[string]*encoder{}}
+	p := &Plan{Model: &tensor.Model{Metadata: sorted.Metadata}, source: model, opts: opts, encoders: map[string]*encoder{}}
 	sides := newSideTensors(sorted)
 	for _, t := range sorted.Tensors {
 		if !chooser.quantizable(t) {

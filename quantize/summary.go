@@ -18,11 +18,14 @@ func (p *Plan) Bytes() (total int64) {
 
 // BitsPerWeight counts every tensor, whatever its type.
 func (p *Plan) BitsPerWeight() float64 {
-	var values int64
-	for _, t := range p.Model.Tensors {
+	return 8 * float64(p.Bytes()) / float64(max(countValues(p.Model), 1))
+}
+
+func countValues(model *tensor.Model) (values int64) {
+	for _, t := range model.Tensors {
 		values += t.Values()
 	}
-	return 8 * float64(p.Bytes()) / float64(max(values, 1))
+	return values
 }
 
 // Notes returns the lines that a user should see before the work starts: the true

@@ -1,0 +1,86 @@
+// Package calibrate runs a model on sample text, one layer at a time, to learn how to
+// quantize it and what quantizing has cost. Results repeat exactly on the same kind
+// of device.
+package calibrate
+
+import (
+	"context"
+	"errors"
+
+	"github.com/ingot-build/ingot/engine"
+	"github.com/ingot-build/ingot/engine/backend"
+	"github.com/ingot-build/ingot/tensor"
+)
+
+// Version numbers the algorithms. A change that moves a result raises it.
+const Version = 1
+
+// The numbers of tokens that each job runs unless asked otherwise. Sums of squares
+// settle long before a whole covariance does.
+const (
+	ImatrixTokens  = 8192
+	FeedbackTokens = 32768
+	EvalTokens     = 8192
+)
+
+// A Run is a model, and the sequences and device that it runs on.
+type Run struct {
+	Device    backend.Backend
+	Model     *tensor.Model
+	Sequences [][]int32
+	// Progress, if set, hears after each layer how many of all are done.
+	Progress func(done, total int)
+}
+
+func (r Run) newStream(ctx context.Context, model *tensor.Model) (*engine.Stream, error) {
+	return engine.NewStream(ctx, r.Device, model, r.Sequences)
+}
+
+// counter returns the function to call after each of total steps.
+func (r Run) counter(total int) func() {
+	done := 0
+	return func() {
+		if done++; r.Progress != nil {
+			r.Progress(done, total)
+		}
+	}
+}
+
+// eachChunk loads one of model's layers for as long as it takes to visit every chunk.
+func (r Run) eachChunk(ctx context.Context, stream *engine.Stream, model *tensor.Model, id engine.LayerID, visit func(layer *engine.Layer, chunk int)) error {
+	layer, err := stream.Load(model, id)
+	if err != nil {
+		return err
+	}
+	defer layer.Free()
+	for chunk := 0; chunk < len(stream.Chunks) && ctx.Err() == nil; chunk++ {
+		visit(layer, chunk)
+	}
+	return errors.Join(ctx.Err(), r.Device.Err())
+}
+
+// layersOf lists the trunk's layers, and those of the MTP block if there is one.
+func layersOf(g *engine.Geometry) (trunk, head []engine.LayerID) {
+	if g.HasHead {
+		head = engine.BlockLayers(g.Blocks, g.Blocks+1)
+	}
+	return engine.BlockLayers(0, g.Blocks), head
+}
+
+// A hostCopy is a buffer that downloads reuse.
+type hostCopy []float32
+
+// of returns m's rows back to back. They are valid until the next call.
+func (h *hostCopy) of(device backend.Backend, m backend.Matrix) []float32 {
+	if n := m.Rows * m.Cols; cap(*h) < n {
+		*h = make([]float32, n)
+	}
+	values := (*h)[:m.Rows*m.Cols]
+	device.Download(values, m)
+	return values
+}
+
+// inputRow is the row of an activation's values that goes to its i-th choice of expert.
+func inputRow(a engine.Activation, choice int) int {
+	return choice / (a.Experts.Rows * a.Experts.Cols / a.Values.Rows)
+}

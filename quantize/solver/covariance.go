@@ -1,0 +1,82 @@
+// Package solver rounds a matrix so that its outputs on sample inputs change as
+// little as they can: each rounding error is fed forward into the columns that
+// remain, as in GPTQ. It knows nothing of file formats or tensor names. The heavy
+// algebra runs on a back end, so results repeat on the same kind of device only.
+package solver
+
+import "github.com/ingot-build/ingot/engine/backend"
+
+// A Device is the part of a back end that the solver needs.
+type Device interface {
+	backend.Memory
+	Gemm(backend.Product)
+	Err() error
+}
+
+// A Covariance sums the products of the inputs that a matrix sees.
+type Covariance struct {
+	device Device
+	// sums holds a row for each output that has a drift, and below them the upper
+	// triangle of XᵀX.
+	sums    backend.Matrix
+	samples int
+}
+
+// NewCovariance starts empty sums for inputs of cols values. driftRows is 0, or the
+// number of outputs of the one matrix for which AddDrift will be called.
+func NewCovariance(device Device, cols, driftRows int) *Covariance {
+	return &Covariance{device: device, sums: device.NewMatrix(driftRows+cols, cols)}
+}
+
+// Free frees the sums.
+func (c *Covariance) Free() { c.sums.Free() }
+
+func (c *Covariance) driftRows() int { return c.sums.Rows - c.sums.Cols }
+
+// Add adds each row of x as an input.
+func (c *Covariance) Add(x backend.Matrix) {
+	c.samples += x.Rows
+	c.Emphasize(x)
+}
+
+// Emphasize adds each row of x to the sums without counting it as evidence.
+func (c *Covariance) Emphasize(x backend.Matrix) {
+	c.addUpper(c.sums.RowRange(c.driftRows(), x.Cols), x)
+}
+
+// addUpper halves the work by leaving out most of what lies below the diagonal.
+func (c *Covariance) addUpper(square, x backend.Matrix) {
+	const leaf = 512
+	product := backend.Product{C: square, A: x, B: x, TransposeA: true, Alpha: 1, Beta: 1, Coarse: true}
+	if x.Cols > leaf {
+		half := x.Cols / 128 * 64
+		rest := x.Cols - half
+		product.C, product.A, product.B = square.RowRange(0, half).ColRange(half, rest), x.ColRange(0, half), x.ColRange(half, rest)
+		c.addUpper(square.RowRange(0, half).ColRange(0, half), product.A)
+		c.addUpper(square.RowRange(half, rest).ColRange(half, rest), product.B)
+	}
+	c.device.Gemm(product)
+}
+
+// Borrow adds what samples typical inputs of other would, for a matrix that has seen
+// too few of its own. Neither may have drifts.
+func (c *Covariance) Borrow(other *Covariance, samples int) {
+	c.samples += samples
+	// A product with the identity is the back end's way to add matrices.
+	const width = 32
+	identity, values := c.device.NewMatrix(width, width), make([]float32, width*width)
+	defer identity.Free()
+	for i := range width {
+		values[i*width+i] = 1
+	}
+	c.device.Upload(identity, values)
+	rows, share := c.sums.Rows*c.sums.Cols/width, float32(samples)/float32(max(other.samples, 1))
+	c.device.Gemm(backend.Product{C: c.sums.Reshape(rows, width), A: other.sums.Reshape(rows, width), B: identity, Alpha: share, Beta: 1})
+}
+
+// AddDrift says that for the inputs x, which Add has seen or will see, the outputs
+// should be larger by drift than the unrounded matrix makes them. That lets a
+// matrix undo the errors of those before it.
+func (c *Covariance) AddDrift(x, drift backend.Matrix) {
+	c.device.Gemm(backend.Product{C: c.sums.RowRange(0, c.driftRows()), A: drift, B: x, TransposeA: true, Alpha: 1, Beta: 1, Coarse: true})
+}

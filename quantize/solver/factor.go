@@ -1,0 +1,306 @@
+package solver
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"os"
+	"slices"
+	"strconv"
+
+	"github.com/ingot-build/ingot/engine/backend"
+	"github.com/ingot-build/ingot/internal/parallel"
+)
+
+func Knob(name string, otherwise float64) float64 {
+	if v, err := strconv.ParseFloat(os.Getenv(name), 64); err == nil {
+		return v
+	}
+	return otherwise
+}
+
+// ErrNotFinite means that the inputs held a NaN or an infinity.
+var ErrNotFinite = errors.New("the sample inputs are not finite")
+
+// panelCols is the number of columns that one large product brings up to date.
+const panelCols = 256
+
+// A Factor is a damped covariance as R·Rᵀ, with R upper triangular and its columns
+// in the order of rounding. The output error of weight errors e is then |e·R|².
+type Factor struct {
+	device      Device
+	groupValues int
+	// order lists the matrix's columns, group after group.
+	order []int
+	// whole is drift·R⁻ᵀ above R. Factoring the two as one solves for the former.
+	whole  backend.Matrix
+	groups []group
+	// inverses stacks the inverse of each group's diagonal block of R.
+	inverses backend.Matrix
+}
+
+// A group is the columns that share a scale, in the order of rounding.
+type group struct {
+	// costs weigh each column's squared error.
+	costs []float32
+	// Row j of feedback holds the shares of column j's error that later columns take.
+	feedback []float32
+	// skewed means that a few columns cost far more than the rest.
+	skewed bool
+}
+
+// Factor prepares to round matrices whose columns share a scale in runs of
+// groupValues, which must divide both 256 and the row length.
+func (c *Covariance) Factor(ctx context.Context, groupValues int) (*Factor, error) {
+	cols := c.sums.Cols
+	if groupValues < 1 || panelCols%groupValues != 0 || cols%groupValues != 0 {
+		return nil, fmt.Errorf("groups of %d columns must divide both %d and the row length %d", groupValues, panelCols, cols)
+	}
+	sums := make([]float32, c.sums.Rows*cols)
+	c.device.Download(sums, c.sums)
+	if err := c.device.Err(); err != nil {
+		return nil, err
+	}
+	square := sums[c.driftRows()*cols:]
+	diagonal := make([]float32, cols)
+	for i := range diagonal {
+		if diagonal[i] = square[i*cols+i]; diagonal[i]-diagonal[i] != 0 {
+			return nil, ErrNotFinite
+		}
+	}
+	if err := mirror(ctx, square, cols); err != nil {
+		return nil, err
+	}
+	f := &Factor{
+		device: c.device, groupValues: groupValues, order: roundingOrder(diagonal, groupValues),
+		whole: c.device.NewMatrix(c.sums.Rows, cols), inverses: c.device.NewMatrix(cols, groupValues),
+	}
+	// Rounding can leave nearly dependent columns a negative pivot; more damping cures it.
+	for own := float32(Knob("OWN", 1e-3)); own < 100; own *= 10 {
+		for i, sum := range diagonal {
+			square[i*cols+i] = sum + own*sum
+		}
+		err := f.load(ctx, sums, commonDamping(diagonal, c.samples))
+		if err == nil {
+			err = f.decompose(ctx)
+		}
+		if err == nil {
+			return f, nil
+		}
+		if !errors.Is(err, errPivot) {
+			f.Free()
+			return nil, err
+		}
+	}
+	f.Free()
+	return nil, ErrNotFinite
+}
+
+// Free frees the factor.
+func (f *Factor) Free() {
+	f.whole.Free()
+	f.inverses.Free()
+}
+
+func (f *Factor) driftRows() int { return f.whole.Rows - f.whole.Cols }
+
+// commonDamping stands for the inputs that the samples missed. It follows the
+// median column, because a few huge activations can make up nearly all of the mean.
+// With no samples at all, rounding becomes a plain search.
+func commonDamping(diagonal []float32, samples int) float32 {
+	sorted := slices.Sorted(slices.Values(diagonal))
+	sorted = sorted[max(slices.IndexFunc(sorted, func(x float32) bool { return x > 0 }), 0):]
+	median := sorted[len(sorted)/2]
+	if median == 0 {
+		return 1
+	}
+	return median * (float32(Knob("DA", 0.05)) + float32(Knob("DB", 1))*float32(len(diagonal))/float32(max(samples, 1)))
+}
+
+// roundingOrder puts the columns with the largest inputs first, where the most
+// columns remain to make up for their errors. Groups stay together.
+func roundingOrder(diagonal []float32, groupValues int) []int {
+	order := make([]int, len(diagonal))
+	weights := make([]float64, len(diagonal)/groupValues)
+	for i, sum := range diagonal {
+		order[i] = i
+		weights[i/groupValues] += float64(sum)
+	}
+	slices.SortStableFunc(order, func(a, b int) int {
+		groupA, groupB := a/groupValues, b/groupValues
+		return cmp.Or(cmp.Compare(weights[groupB], weights[groupA]), groupA-groupB, cmp.Compare(diagonal[b], diagonal[a]))
+	})
+	return order
+}
+
+// mirror copies the upper triangle into the lower, in tiles that stay in cache.
+func mirror(ctx context.Context, square []float32, n int) error {
+	const tile = 16
+	return parallel.For(ctx, (n+tile-1)/tile, func(t int) error {
+		for left := 0; left <= t*tile; left += tile {
+			for i := t * tile; i < min((t+1)*tile, n); i++ {
+				for j := left; j < min(left+tile, i); j++ {
+					square[i*n+j] = square[j*n+i]
+				}
+			}
+		}
+		return nil
+	})
+}
+
+// load uploads the sums in the order of rounding, with damping on the diagonal.
+func (f *Factor) load(ctx context.Context, sums []float32, damping float32) error {
+	cols, drift := f.whole.Cols, f.driftRows()
+	strip := make([]float32, panelCols*cols)
+	trust := float32(Knob("ALPHA", 1))
+	for first := 0; first < f.whole.Rows; first += panelCols {
+		rows := min(panelCols, f.whole.Rows-first)
+		err := parallel.For(ctx, rows, func(i int) error {
+			dst, at := strip[i*cols:][:cols], first+i-drift
+			if at < 0 {
+				for j, column := range f.order {
+					dst[j] = trust * sums[(first+i)*cols+column]
+				}
+				return nil
+			}
+			src := sums[(drift+f.order[at])*cols:][:cols]
+			for j := at; j < cols; j++ {
+				dst[j] = src[f.order[j]]
+			}
+			dst[at] += damping
+			return nil
+		})
+		if err != nil {
+			return err
+		}
+		f.device.Upload(f.whole.RowRange(first, rows), strip[:rows*cols])
+	}
+	return nil
+}
+
+// decompose is a blocked Cholesky factorization from the last panel to the first.
+// Only the small diagonal blocks come to the host.
+func (f *Factor) decompose(ctx context.Context) error {
+	cols, drift := f.whole.Cols, f.driftRows()
+	f.groups = make([]group, cols/f.groupValues)
+	inverse, solved := f.device.NewMatrix(panelCols, panelCols), f.device.NewMatrix(f.whole.Rows, panelCols)
+	defer inverse.Free()
+	defer solved.Free()
+	block := make([]float32, panelCols*panelCols)
+	for first := (cols - 1) / panelCols * panelCols; first >= 0; first -= panelCols {
+		n, above := min(panelCols, cols-first), drift+first
+		panel := f.whole.RowRange(0, above+n).ColRange(first, n)
+		if done := f.whole.RowRange(0, above+n).ColRange(first+n, cols-first-n); done.Cols > 0 {
+			f.device.Gemm(backend.Product{C: panel, A: done, B: done.RowRange(above, n), TransposeB: true, Alpha: -1, Beta: 1})
+		}
+		f.device.Download(block[:n*n], panel.RowRange(above, n))
+		if err := errors.Join(ctx.Err(), f.device.Err()); err != nil {
+			return err
+		}
+		r, err := choleskyUpper(block, n)
+		if err != nil {
+			return err
+		}
+		rInverse := r.inverse()
+		f.describeGroups(first, r, rInverse)
+		f.device.Upload(panel.RowRange(above, n), r.block(0, n))
+		if above > 0 {
+			result := solved.Reshape(above, n)
+			f.device.Upload(inverse.Reshape(n, n), rInverse.block(0, n))
+			f.device.Gemm(backend.Product{C: result, A: panel.RowRange(0, above), B: inverse.Reshape(n, n), TransposeB: true, Alpha: 1})
+			f.device.Copy(panel.RowRange(0, above), nil, result, nil)
+		}
+	}
+	return f.device.Err()
+}
+
+// describeGroups keeps what rounding needs of the panel from column first on.
+func (f *Factor) describeGroups(first int, r, inverse triangle) {
+	const skew = 16
+	size := f.groupValues
+	var inverses []float32
+	for at := 0; at < r.n; at += size {
+		g := group{costs: make([]float32, size), feedback: r.block(at, size)}
+		for k := range size {
+			pivot := r.values[(at+k)*r.n+at+k]
+			g.costs[k] = float32(pivot * pivot)
+			for j := range k {
+				g.feedback[j*size+k] /= float32(pivot)
+			}
+		}
+		sorted := slices.Sorted(slices.Values(g.costs))
+		g.skewed = sorted[size-1] > skew*sorted[size/2]
+		for k := range g.costs {
+			g.costs[k] /= sorted[size-1]
+		}
+		f.groups[(first+at)/size] = g
+		inverses = append(inverses, inverse.block(at, size)...)
+	}
+	f.device.Upload(f.inverses.RowRange(first, r.n), inverses)
+}
+
+var errPivot = errors.New("the covariance is not positive definite")
+
+// A triangle is a small upper triangular matrix on the host.
+type triangle struct {
+	n      int
+	values []float64
+}
+
+// choleskyUpper finds R with R·Rᵀ = a, of which it reads the upper triangle.
+func choleskyUpper(a []float32, n int) (triangle, error) {
+	r := make([]float64, n*n)
+	for k := n - 1; k >= 0; k-- {
+		tail := r[k*n+k+1 : (k+1)*n]
+		pivot := float64(a[k*n+k]) - dot(tail, tail)
+		if !(pivot > 0) {
+			return triangle{}, errPivot
+		}
+		r[k*n+k] = math.Sqrt(pivot)
+		for i := range k {
+			r[i*n+k] = (float64(a[i*n+k]) - dot(r[i*n+k+1:], tail)) / r[k*n+k]
+		}
+	}
+	return triangle{n, r}, nil
+}
+
+func (t triangle) inverse() triangle {
+	n := t.n
+	inverse, column := make([]float64, n*n), make([]float64, n)
+	for k := range n {
+		column[k] = 1 / t.values[k*n+k]
+		inverse[k*n+k] = column[k]
+		for i := k - 1; i >= 0; i-- {
+			column[i] = -dot(t.values[i*n+i+1:], column[i+1:k+1]) / t.values[i*n+i]
+			inverse[i*n+k] = column[i]
+		}
+	}
+	return triangle{n, inverse}
+}
+
+// block returns the size×size diagonal block from index at on.
+func (t triangle) block(at, size int) []float32 {
+	block := make([]float32, size*size)
+	for i := range size {
+		for j := i; j < size; j++ {
+			block[i*size+j] = float32(t.values[(at+i)*t.n+at+j])
+		}
+	}
+	return block
+}
+
+// dot takes as many values of a as b has. Two sums hide the latency of one.
+func dot(a, b []float64) float64 {
+	a = a[:len(b)]
+	var even, odd float64
+	for i := 1; i < len(b); i += 2 {
+		even += a[i-1] * b[i-1]
+		odd += a[i] * b[i]
+	}
+	if len(b)%2 == 1 {
+		even += a[len(b)-1] * b[len(b)-1]
+	}
+	return even + odd
+}
