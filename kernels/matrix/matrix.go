@@ -9,9 +9,11 @@ package matrix
 
 import "unsafe"
 
+//go:generate go run -C ../gen ./matrix ../matrix
+
 // A Set is the kernels for one instruction set.
 type Set struct {
-	// Name is "avx512-bf16", "avx512", "avx2", "neon" or "portable".
+	// Name is "avx512-bf16", "avx512", "avx2", "neon-dot", "neon" or "portable".
 	Name string
 	// FloatPanel and BlockPanel are the numbers of outputs that float and
 	// quantized weights interleave.

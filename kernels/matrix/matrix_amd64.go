@@ -4,8 +4,6 @@ package matrix
 
 import "golang.org/x/sys/cpu"
 
-//go:generate go run -C ../gen ./matrix -out ../matrix/kernels_amd64.s -declarations ../matrix/kernels_amd64.go
-
 func vectorSets() []*Set {
 	if !cpu.X86.HasAVX2 || !cpu.X86.HasFMA {
 		return nil

@@ -1,55 +1,12 @@
 package main
 
 import (
-	"fmt"
 	"math"
 	"slices"
 
-	asm "github.com/mmcloughlin/avo/build"
 	"github.com/mmcloughlin/avo/operand"
 	"github.com/mmcloughlin/avo/reg"
 )
-
-// The fields of matrix.Run, and of a panel, which matrix.Layout describes.
-const (
-	runScale, runSums, runBytes = 32, 36, 48
-	quads                       = 8
-	nestedRuns                  = 8
-	// streamAhead is how many bytes ahead of their use weights are fetched.
-	streamAhead = 4096
-)
-
-// A shape mirrors matrix's type of that name.
-type shape struct {
-	name                 string
-	bits, groups         int
-	scales               string
-	hasMin, lookup, wide bool
-}
-
-var shapes = []shape{
-	{name: "Q40", bits: 4, groups: 1, scales: "Half"},
-	{name: "Q41", bits: 4, groups: 1, scales: "Half", hasMin: true},
-	{name: "Q50", bits: 5, groups: 1, scales: "Half"},
-	{name: "Q51", bits: 5, groups: 1, scales: "Half", hasMin: true},
-	{name: "Q80", bits: 8, groups: 1, scales: "Half", wide: true},
-	{name: "Q2K", bits: 2, groups: 2, scales: "Nested", hasMin: true},
-	{name: "Q3K", bits: 3, groups: 2, scales: "Nested"},
-	{name: "Q4K", bits: 4, groups: 1, scales: "Nested", hasMin: true},
-	{name: "Q5K", bits: 5, groups: 1, scales: "Nested", hasMin: true},
-	{name: "Q6K", bits: 6, groups: 2, scales: "Nested"},
-	{name: "IQ4NL", bits: 4, groups: 1, scales: "Half", lookup: true, wide: true},
-	{name: "IQ4XS", bits: 4, groups: 1, scales: "Nested", lookup: true, wide: true},
-	{name: "MXFP4", bits: 4, groups: 1, scales: "E8M0", lookup: true},
-	{name: "NVFP4", bits: 4, groups: 2, scales: "E4M3", lookup: true},
-}
-
-func (s shape) fields() int {
-	if s.hasMin {
-		return 2
-	}
-	return 1
-}
 
 // A blockKernel keeps one run of a panel in registers while the rows pass.
 type blockKernel struct {
@@ -71,10 +28,9 @@ func (b blockKernel) field(j, field, group int) reg.VecPhysical {
 func (b blockKernel) spare(i int) reg.VecPhysical { return b.v(b.vectors()*(quads+4) + i) }
 
 func (k isa) blockKernels() {
-	fmt.Fprintf(k.setup, "s.BlockPanel, s.unsignedBytes = %d, %t\ns.blocks = map[shape]blockKernel{}\n", k.vectors()*k.lanes(), k.is512())
+	k.set("s.BlockPanel, s.unsignedBytes = %d, %t\ns.blocks = map[shape]blockKernel{}", k.vectors()*k.lanes(), k.is512())
 	for _, s := range shapes {
-		key := fmt.Sprintf("blocks[shape{%d, %d, %sScales, %t, %t, %t}]", s.bits, s.groups, s.scales, s.hasMin, s.lookup, s.wide)
-		k.kernel(key, "mul"+s.name, "(c []float32, cStride int, x []Run, rows int, panel []byte, levels *[256]uint8)", blockKernel{k, s}.emit)
+		k.kernel(s.setField(), "mul"+s.name, blockKernel{k, s}.emit)
 	}
 }
 
@@ -152,13 +108,7 @@ func (b blockKernel) loadFields(panel, factors reg.Register) (size int) {
 
 // loadCodes joins the planes of a run's codes into one byte for each weight.
 func (b blockKernel) loadCodes(codes operand.Mem, levels reg.Register) {
-	low := 0
-	for width := 8; width > 0; width /= 2 {
-		if b.bits&width != 0 {
-			b.loadPlane(codes.Offset(low*b.vectors()*b.bytes), width, low)
-			low += width
-		}
-	}
+	b.eachPlane(func(width, low int) { b.loadPlane(codes.Offset(low*b.vectors()*b.bytes), width, low) })
 	if !b.lookup {
 		return
 	}
@@ -303,8 +253,7 @@ func (b blockKernel) rowAVX2(sums, x reg.Register) {
 
 // quantize rounds activations to runs, four vectors at a time.
 func (k isa) quantize() {
-	const smallestPeak = 1e-30
-	k.kernel("quantize", "quantize", "(dst []Run, stride int, x []float32, c *correction)", func() {
+	k.kernel("quantize", "quantize", func() {
 		dst, step, x, runs, c := base("dst"), integer("stride"), base("x"), length("x"), integer("c")
 		asm.IMUL3Q(operand.U8(runBytes), step, step)
 		asm.SHRQ(operand.U8(5), runs)

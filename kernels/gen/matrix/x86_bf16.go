@@ -1,7 +1,6 @@
 package main
 
 import (
-	asm "github.com/mmcloughlin/avo/build"
 	"github.com/mmcloughlin/avo/ir"
 	"github.com/mmcloughlin/avo/operand"
 	"github.com/mmcloughlin/avo/reg"
@@ -27,7 +26,7 @@ func encodeBF16(i bf16Instruction, second, first, result reg.VecPhysical) {
 // roundings emits the kernels that round floats to pairs of BF16.
 func (k isa) roundings() {
 	low, high, order := k.v(0), k.v(1), k.v(2)
-	k.vectorKernel("pairAlong", "(dst, x []float32)", func() {
+	k.vectorKernel("pairAlong", func() {
 		x := base("x")
 		k.sweep([]string{"dst"}, func(s sweep) {
 			asm.VMOVUPS(s.from(x, 8), low)
@@ -36,7 +35,7 @@ func (k isa) roundings() {
 			asm.VMOVUPS(low, s.at("dst"))
 		})
 	})
-	k.vectorKernel("pairAcross", "(dst, x, y []float32)", func() {
+	k.vectorKernel("pairAcross", func() {
 		interleave := make([]uint32, k.lanes())
 		for i := range interleave {
 			interleave[i] = uint32(i | (i+k.lanes())<<16)

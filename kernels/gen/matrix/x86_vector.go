@@ -3,7 +3,6 @@ package main
 import (
 	"math"
 
-	asm "github.com/mmcloughlin/avo/build"
 	"github.com/mmcloughlin/avo/operand"
 	"github.com/mmcloughlin/avo/reg"
 )
@@ -46,13 +45,13 @@ func (s sweep) from(base reg.Register, size uint8) operand.Mem {
 	return at(base, s.vector*s.lanes()*int(size)).Idx(s.index, size)
 }
 
-func (k isa) vectorKernel(name, signature string, body func()) { k.kernel(name, name, signature, body) }
+func (k isa) vectorKernel(name string, body func()) { k.kernel(name, name, body) }
 
 func (k isa) vectorKernels() {
 	k.reductions()
 	k.scalings()
 	k.exponentials()
-	k.vectorKernel("toHalf", "(dst []uint16, x []float32)", func() {
+	k.vectorKernel("toHalf", func() {
 		k.sweep([]string{"x", "dst"}, func(s sweep) {
 			asm.VMOVUPS(s.at("x"), k.v(0))
 			asm.VCVTPS2PH(operand.U8(0), k.v(0), s.from(s.bases["dst"], 2))
@@ -69,7 +68,7 @@ func (k isa) result(i int, combine func(...operand.Op), number int) {
 
 func (k isa) reductions() {
 	v := k.v
-	k.vectorKernel("dot", "(x, y []float32) float32", func() {
+	k.vectorKernel("dot", func() {
 		zero(v(0))
 		zero(v(1))
 		k.sweep([]string{"x", "y"}, func(s sweep) {
@@ -79,7 +78,7 @@ func (k isa) reductions() {
 		asm.VADDPS(v(1), v(0), v(0))
 		k.result(0, asm.VADDPS, 0)
 	})
-	k.vectorKernel("largest", "(x []float32) (value, nanIfAny float32)", func() {
+	k.vectorKernel("largest", func() {
 		splat(float32(math.Inf(-1)), v(0))
 		zero(v(1))
 		zero(v(2))
@@ -93,7 +92,7 @@ func (k isa) reductions() {
 		k.result(0, asm.VMAXPS, 0)
 		asm.Store(xmm(1), asm.ReturnIndex(1))
 	})
-	k.vectorKernel("find", "(x []float32, floor float32) int", func() {
+	k.vectorKernel("find", func() {
 		const lessOrEqual = operand.U8(0x12)
 		asm.VBROADCASTSS(address("floor"), v(0))
 		index := k.sweep([]string{"x"}, func(s sweep) {
@@ -113,8 +112,8 @@ func (k isa) reductions() {
 
 func (k isa) scalings() {
 	factor, value := k.v(0), k.v(1)
-	scaling := func(name, signature string, slices []string, compute func(s sweep)) {
-		k.vectorKernel(name, signature, func() {
+	scaling := func(name string, slices []string, compute func(s sweep)) {
+		k.vectorKernel(name, func() {
 			asm.VBROADCASTSS(address("factor"), factor)
 			k.sweep(slices, func(s sweep) {
 				compute(s)
@@ -122,38 +121,31 @@ func (k isa) scalings() {
 			})
 		})
 	}
-	scaling("scale", "(dst, x []float32, factor float32)", []string{"x", "dst"}, func(s sweep) {
+	scaling("scale", []string{"x", "dst"}, func(s sweep) {
 		asm.VMULPS(s.at("x"), factor, value)
 	})
-	scaling("addScaled", "(dst, x []float32, factor float32)", []string{"x", "dst"}, func(s sweep) {
+	scaling("addScaled", []string{"x", "dst"}, func(s sweep) {
 		asm.VMOVUPS(s.at("dst"), value)
 		asm.VFMADD231PS(s.at("x"), factor, value)
 	})
-	scaling("mulScaled", "(dst, x, y []float32, factor float32)", []string{"x", "y", "dst"}, func(s sweep) {
+	scaling("mulScaled", []string{"x", "y", "dst"}, func(s sweep) {
 		asm.VMULPS(s.at("x"), factor, value)
 		asm.VMULPS(s.at("y"), value, value)
 	})
 }
 
-// exp replaces register 0 by its exponential, and uses registers 1 to 3. It splits
-// x into n·ln 2 + r, and sums the Taylor series of r to the sixth power.
+// exp replaces register 0 by its exponential, and uses registers 1 to 3.
 func (k isa) exp() {
-	const (
-		// Adding rounder leaves n + 127 in the low bits. At lowest that is 0, and so is the result.
-		rounder = 1.5*(1<<23) + 127
-		lowest  = -88
-		ln2High = 0.693359375
-	)
 	x, power, sum, spare := k.v(0), k.v(1), k.v(2), k.v(3)
-	asm.VMAXPS(x, splat(lowest, spare), x)
+	asm.VMAXPS(x, splat(lowestExponent, spare), x)
 	splat(math.Log2E, power)
 	asm.VFMADD213PS(splat(rounder, spare), x, power)
 	asm.VSUBPS(spare, power, sum)
 	asm.VFNMADD231PS(splat(ln2High, spare), sum, x)
-	asm.VFNMADD231PS(splat(math.Ln2-ln2High, spare), sum, x)
-	splat(1.0/720, sum)
-	for _, factorial := range []float32{120, 24, 6, 2, 1, 1} {
-		asm.VFMADD213PS(splat(1/factorial, spare), x, sum)
+	asm.VFNMADD231PS(splat(ln2Low, spare), sum, x)
+	splat(taylor[0], sum)
+	for _, coefficient := range taylor[1:] {
+		asm.VFMADD213PS(splat(coefficient, spare), x, sum)
 	}
 	asm.VPSLLD(operand.U8(23), power, power)
 	asm.VMULPS(power, sum, x)
@@ -161,10 +153,9 @@ func (k isa) exp() {
 
 // timesSigmoid sets register 0 to y·sigmoid(x), for registers from 4 on.
 func (k isa) timesSigmoid(x, y reg.VecPhysical) {
-	const highest = 80
 	zero(k.v(0))
 	asm.VSUBPS(x, k.v(0), k.v(0))
-	asm.VMINPS(k.v(0), splat(highest, k.v(1)), k.v(0))
+	asm.VMINPS(k.v(0), splat(highestExponent, k.v(1)), k.v(0))
 	k.exp()
 	asm.VADDPS(splat(1, k.v(1)), k.v(0), k.v(0))
 	asm.VDIVPS(k.v(0), y, k.v(0))
@@ -172,7 +163,7 @@ func (k isa) timesSigmoid(x, y reg.VecPhysical) {
 
 func (k isa) exponentials() {
 	result, x, y, sum := k.v(0), k.v(4), k.v(5), k.v(6)
-	k.vectorKernel("exp", "(dst, x []float32, shift, factor float32) float32", func() {
+	k.vectorKernel("exp", func() {
 		asm.VBROADCASTSS(address("shift"), x)
 		asm.VBROADCASTSS(address("factor"), y)
 		zero(sum)
@@ -187,7 +178,7 @@ func (k isa) exponentials() {
 		k.result(0, asm.VADDPS, 6)
 	})
 	for _, name := range []string{"mulSigmoid", "mulSiLU"} {
-		k.vectorKernel(name, "(dst, x, y []float32)", func() {
+		k.vectorKernel(name, func() {
 			k.sweep([]string{"x", "y", "dst"}, func(s sweep) {
 				asm.VMOVUPS(s.at("x"), x)
 				if asm.VMOVUPS(s.at("y"), y); name == "mulSiLU" {
@@ -198,7 +189,7 @@ func (k isa) exponentials() {
 			})
 		})
 	}
-	k.vectorKernel("convolve", "(dst, taps, x0, x1, x2, x3 []float32)", func() {
+	k.vectorKernel("convolve", func() {
 		names, n := []string{"x0", "x1", "x2", "x3", "dst"}, length("dst")
 		taps := []reg.Register{base("taps"), asm.GP64(), asm.GP64(), asm.GP64()}
 		for i, tap := range taps[1:] {

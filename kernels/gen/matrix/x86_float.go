@@ -1,32 +1,21 @@
 package main
 
 import (
-	"fmt"
-
-	asm "github.com/mmcloughlin/avo/build"
 	"github.com/mmcloughlin/avo/operand"
 	"github.com/mmcloughlin/avo/reg"
 )
-
-const tileRows = 6
 
 // floatVectors is the width of a float panel. Six rows of sums leave just enough registers.
 func (k isa) floatVectors() int { return k.bytes / 16 }
 
 func (k isa) floatKernels() {
-	fmt.Fprintf(k.setup, "s.FloatPanel = %d\n", k.floatVectors()*k.lanes())
+	k.set("s.FloatPanel = %d", k.floatVectors()*k.lanes())
 	elements := []string{"Float32", "Half", "BrainPairs"}
 	if k.is512() {
 		elements = append(elements, "Coarse")
 		k.roundings()
 	}
-	for _, element := range elements {
-		for rows := 1; rows <= tileRows; rows++ {
-			k.kernel(fmt.Sprintf("floats[%s][%d]", element, rows-1), fmt.Sprintf("mul%sx%d", element, rows),
-				"(c []float32, cStride int, a []float32, aStride int, b []byte, bStride, lines, ahead int, resume bool)",
-				func() { tile{k, element, rows}.emit() })
-		}
-	}
+	eachTile(elements, func(field, name, element string, rows int) { k.kernel(field, name, tile{k, element, rows}.emit) })
 }
 
 // A tile is the sums that one float kernel keeps in registers.
@@ -124,7 +113,7 @@ func (t tile) loop() {
 // transpose moves 8×8 words at a time: four columns of rows i and i+4 share a
 // register, so that no shuffle crosses its halves.
 func (k isa) transpose() {
-	k.kernel("transpose", "transpose", "(dst []uint32, dstStride int, src []uint32, srcStride, cols int)", func() {
+	k.kernel("transpose", "transpose", func() {
 		dst, dstStride, top, srcStride, cols := base("dst"), stride("dstStride"), base("src"), stride("srcStride"), integer("cols")
 		bottom := asm.GP64()
 		asm.LEAQ(at(top, 0).Idx(srcStride, 4), bottom)
@@ -157,8 +146,8 @@ func (k isa) transpose() {
 func (k isa) delta() {
 	const size, vectors = 128, 4
 	line := vectors * k.bytes
-	fmt.Fprintf(k.setup, "s.deltaStrip = %d\n", vectors*k.lanes())
-	k.kernel("delta", "delta", "(out, next, state, query, key, value []float32, decay, beta float32)", func() {
+	k.set("s.deltaStrip = %d", vectors*k.lanes())
+	k.kernel("delta", "delta", func() {
 		out, next, state, query, key, value := base("out"), base("next"), base("state"), base("query"), base("key"), base("value")
 		change, sum := k.v, func(j int) reg.VecPhysical { return k.v(vectors + j) }
 		decay, keyValue, queryValue, cell := k.v(8), k.v(9), k.v(10), k.v(11)
