@@ -22,8 +22,7 @@ func init() {
 			&cli.StringFlag{Name: "part", Usage: "write only share `I/N` of the split files, from 1/N to N/N"},
 			&cli.BoolFlag{Name: "join", Usage: "take the files of all parts, and complete the build", DisableDefaultText: true},
 		}),
-		BashComplete: completeRecipes,
-		Action:       runBuild,
+		Action: runBuild,
 	})
 }
 
@@ -86,11 +85,4 @@ func loadRecipe(c *cli.Context) (*recipes.Recipe, error) {
 		set[name] = value
 	}
 	return recipes.Load(c.Args().First(), set)
-}
-
-func completeRecipes(c *cli.Context) {
-	if c.NArg() == 0 {
-		line(c.App.Writer, "%s", strings.Join(recipes.Builtins(), "\n"))
-	}
-	cli.DefaultCompleteWithFlags(c.Command)(c)
 }

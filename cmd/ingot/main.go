@@ -72,10 +72,9 @@ func newApp() *cli.App {
 		Version: recipes.Version(),
 		Description: "Results go to standard output and progress to standard error.\n" +
 			"Exit codes: 0 success, 1 a failure or a failed check, 2 wrong usage.",
-		Commands:             commands,
-		Action:               unknownCommand,
-		OnUsageError:         onUsageError,
-		EnableBashCompletion: true,
+		Commands:     commands,
+		Action:       unknownCommand,
+		OnUsageError: onUsageError,
 		// Patterns and values may hold commas.
 		DisableSliceFlagSeparator: true,
 		ExitErrHandler:            func(*cli.Context, error) {},

@@ -17,13 +17,12 @@ import (
 
 func init() {
 	register(&cli.Command{
-		Name:         "plan",
-		Usage:        "show a recipe's downloads, files, types and sizes without building",
-		ArgsUsage:    "RECIPE",
-		Description:  recipeHelp(),
-		Flags:        []cli.Flag{setFlag(), &cli.BoolFlag{Name: "tensors", Usage: "list every tensor", DisableDefaultText: true}},
-		BashComplete: completeRecipes,
-		Action:       runPlan,
+		Name:        "plan",
+		Usage:       "show a recipe's downloads, files, types and sizes without building",
+		ArgsUsage:   "RECIPE",
+		Description: recipeHelp(),
+		Flags:       []cli.Flag{setFlag(), &cli.BoolFlag{Name: "tensors", Usage: "list every tensor", DisableDefaultText: true}},
+		Action:      runPlan,
 	})
 }
 

@@ -14,11 +14,10 @@ import (
 
 func init() {
 	register(&cli.Command{
-		Name:         "recipes",
-		Usage:        "list the built-in recipes, or print one to copy and change",
-		ArgsUsage:    "[NAME]",
-		BashComplete: completeRecipes,
-		Action:       runRecipes,
+		Name:      "recipes",
+		Usage:     "list the built-in recipes, or print one to copy and change",
+		ArgsUsage: "[NAME]",
+		Action:    runRecipes,
 	})
 	register(&cli.Command{
 		Name:      "schema",

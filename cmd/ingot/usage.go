@@ -73,7 +73,7 @@ func flagsFirst(commands []*cli.Command, args []string) []string {
 		}
 		command, commands = commands[i], commands[i].Subcommands
 	}
-	if command == nil || args[len(args)-1] == "--generate-bash-completion" {
+	if command == nil {
 		return args
 	}
 	ordered, arguments := slices.Clone(args[:named]), []string{}
