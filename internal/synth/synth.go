@@ -18,7 +18,9 @@ type Spec struct {
 	Class, ModelType string
 	// Config holds the language model's fields of config.json, and VisionConfig the tower's.
 	Config, VisionConfig map[string]any
-	Seed                 uint64
+	// Quantization is written as quantization_config; PutTensors supplies weights to match.
+	Quantization map[string]any
+	Seed         uint64
 	// Head and Vision put those parts in the shards. The config declares them either way.
 	Head, Vision bool
 	// FusedExperts stores a trunk layer's experts in two tensors. A head's are always apart.
@@ -69,6 +71,9 @@ func (s Spec) Folder() (*Folder, error) {
 
 func (s Spec) config() fields {
 	top := fields{"architectures": []string{s.Class}, "model_type": s.ModelType, "dtype": "bfloat16"}
+	if s.Quantization != nil {
+		top["quantization_config"] = s.Quantization
+	}
 	if s.VisionConfig == nil {
 		return with(s.Config, top)
 	}
