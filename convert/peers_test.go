@@ -3,8 +3,10 @@
 package convert_test
 
 import (
+	"fmt"
 	"maps"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -83,11 +85,13 @@ func TestSeededCheckpointsEqualUpstream(t *testing.T) {
 	}
 }
 
+// Upstream makes up names from the folder's, and asks for 8-bit activations only for ModelOpt.
+var ownKeys = regexp.MustCompile(`^general\.(name|size_label|basename|finetune|version|tensor_extra\..*)$`)
+
 func compareWithUpstream(t *testing.T, ours, theirs *tensor.Model) {
 	for _, change := range graft.DiffMetadata(ours.Metadata, theirs.Metadata) {
-		// Upstream makes these up from the folder's name.
-		if !slices.Contains([]string{"general.name", "general.size_label", "general.basename", "general.finetune", "general.version"}, change.Key) {
-			t.Errorf("%s is %.80v, upstream has %.80v", change.Key, change.A, change.B)
+		if !ownKeys.MatchString(change.Key) {
+			t.Errorf("%s is %.80s, upstream has %.80s", change.Key, fmt.Sprint(change.A), fmt.Sprint(change.B))
 		}
 	}
 	if c := graft.Compare(graft.OfModel(ours), graft.OfModel(theirs)); len(c.OnlyA)+len(c.OnlyB)+len(c.Reshaped)+len(c.Retyped) > 0 {

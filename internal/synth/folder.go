@@ -18,6 +18,9 @@ import (
 // A Folder is a tensor.Folder whose files take no room on disk.
 type Folder struct{ files map[string]*layout.File }
 
+// Empty returns a folder with no files.
+func Empty() *Folder { return &Folder{files: map[string]*layout.File{}} }
+
 // Name is the same for every folder.
 func (*Folder) Name() string { return "synthetic checkpoint" }
 

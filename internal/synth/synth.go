@@ -8,7 +8,6 @@ import (
 	"testing"
 
 	"github.com/ingot-build/ingot/convert"
-	"github.com/ingot-build/ingot/internal/layout"
 	"github.com/ingot-build/ingot/safetensors"
 	"github.com/ingot-build/ingot/tensor"
 )
@@ -56,7 +55,7 @@ func (s Spec) Folder() (*Folder, error) {
 	if err != nil {
 		return nil, err
 	}
-	folder := &Folder{files: map[string]*layout.File{}}
+	folder := Empty()
 	folder.Put(convert.ConfigName, configJSON)
 	if s.Vision {
 		folder.Put("preprocessor_config.json", []byte(`{"image_mean": [0.5, 0.5, 0.5], "image_std": [0.5, 0.5, 0.5]}`))
