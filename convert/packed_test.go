@@ -1,7 +1,6 @@
 package convert_test
 
 import (
-	"encoding/binary"
 	"math"
 	"math/rand/v2"
 	"slices"
@@ -25,20 +24,12 @@ type packer struct {
 	stored     []tensor.Tensor
 }
 
-func inMemory[T any](name string, typ tensor.Type, values []T, shape ...int64) tensor.Tensor {
-	data, err := binary.Append(nil, binary.LittleEndian, values)
-	if err != nil {
-		panic(err)
-	}
-	return tensor.InMemory(name, typ, shape, data)
-}
-
 func draw[T any](p *packer, suffix string, typ tensor.Type, one func() T, shape ...int64) []T {
 	values := make([]T, tensor.Tensor{Shape: shape}.Values())
 	for i := range values {
 		values[i] = one()
 	}
-	p.stored = append(p.stored, inMemory(p.module+"."+suffix, typ, values, shape...))
+	p.stored = append(p.stored, synth.Tensor(p.module+"."+suffix, typ, values, shape...))
 	return values
 }
 
@@ -97,7 +88,7 @@ func integers(bits, group int64, asymmetric, shuffled bool) func(*packer) valueA
 		field := func(word uint32, i int64) int { return int(word >> (i % perWord * bits) % (1 << bits)) }
 		words := draw(p, "weight_packed", tensor.I32, p.Uint32, p.rows, p.cols/perWord)
 		scales := p.scales("weight_scale", 0.2/float32(int(1)<<bits), p.rows, groups)
-		p.stored = append(p.stored, inMemory(p.module+".weight_shape", tensor.I64, []int64{p.rows, p.cols}, 2))
+		p.stored = append(p.stored, synth.Tensor(p.module+".weight_shape", tensor.I64, []int64{p.rows, p.cols}, 2))
 		var zeros []uint32
 		if asymmetric {
 			zeros = draw(p, "weight_zero_point", tensor.I32, p.Uint32, (p.rows+perWord-1)/perWord, groups)
@@ -176,7 +167,7 @@ func quantized(tb testing.TB, geometry string, f form, head bool) (packed, plain
 				values = append(values, at(row, col))
 			}
 		}
-		stored, twins = append(stored, p.stored...), append(twins, inMemory(t.Name, tensor.F32, values, t.Shape...))
+		stored, twins = append(stored, p.stored...), append(twins, synth.Tensor(t.Name, tensor.F32, values, t.Shape...))
 	}
 	fixture.Must(tb, packed.PutTensors(stored, 2))
 	fixture.Must(tb, plain.PutTensors(twins, 1))

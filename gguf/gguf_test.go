@@ -94,7 +94,7 @@ type u32 = uint32
 func TestBytesFollowTheSpecification(t *testing.T) {
 	model := &tensor.Model{Tensors: []tensor.Tensor{tensor.InMemory("t", tensor.I8, []int64{2, 3}, []byte("abcdef"))}}
 	model.Metadata.Set("k", []string{"v"})
-	want := raw(1, 1, "k", u32(9), u32(8), 1, "v", "t", u32(2), 3, 2, u32(24), 0, [21]byte{}, []byte("abcdef"), [26]byte{})
+	want := raw(1, 1, "k", u32(9), u32(8), 1, "v", "t", u32(2), 3, 2, u32(24), 0, [29]byte{}, []byte("abcdef"), [26]byte{})
 	if diff := cmp.Diff(want, encode(t, model)); diff != "" {
 		t.Error(diff)
 	}
@@ -212,7 +212,7 @@ func TestSplitFaults(t *testing.T) {
 		t.Errorf("a misnamed part: %v", err)
 	}
 	folder.Remove(names[1])
-	if _, err := gguf.Open(folder, names[0]); err == nil || !strings.Contains(err.Error(), "1.7B-00002-of-00003.gguf") {
+	if _, err := gguf.Open(folder, names[0]); err == nil || !strings.Contains(err.Error(), "1.7B-00002-of-00004.gguf") {
 		t.Errorf("a missing part: %v", err)
 	}
 }
