@@ -32,6 +32,12 @@ type architecture struct {
 	normsAddOne bool
 }
 
+func (a *architecture) newConfig() *Config {
+	config := a.defaults
+	config.architecture, config.Rope.Sections = a, slices.Clone(a.defaults.Rope.Sections)
+	return &config
+}
+
 var architectures []*architecture
 
 // register is called once by each architecture's file.

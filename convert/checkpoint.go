@@ -27,7 +27,7 @@ func Open(folder tensor.Folder) (*Checkpoint, error) {
 	}
 	tensors, err := safetensors.Open(folder)
 	if errors.Is(err, safetensors.ErrNoShards) {
-		return nil, explainFolder(folder, safetensors.ErrNoShards)
+		return nil, ExplainFolder(folder, safetensors.ErrNoShards)
 	}
 	if err != nil {
 		return nil, err

@@ -73,7 +73,7 @@ func (c *Config) Architecture() string { return c.architecture.name }
 func ReadConfig(folder tensor.Folder) (*Config, error) {
 	file, err := folder.Open(ConfigName)
 	if err != nil {
-		return nil, explainFolder(folder, err)
+		return nil, ExplainFolder(folder, err)
 	}
 	var raw json.RawMessage
 	if err := safetensors.ReadJSON(file, &raw); err != nil {
@@ -100,9 +100,7 @@ func ParseConfig(data []byte) (*Config, error) {
 	if err != nil {
 		return nil, err
 	}
-	config := arch.defaults
-	config.architecture = arch
-	config.Rope.Sections = slices.Clone(config.Rope.Sections)
+	config := arch.newConfig()
 	if err := config.overlay(data); err != nil {
 		return nil, err
 	}
@@ -115,7 +113,7 @@ func ParseConfig(data []byte) (*Config, error) {
 	}
 	config.KVHeads = cmp.Or(config.KVHeads, config.Heads)
 	config.HeadSize = cmp.Or(config.HeadSize, config.Hidden/max(config.Heads, 1))
-	return &config, config.check()
+	return config, config.check()
 }
 
 // overlay applies one level of config.json, with the other names that its fields go by.
@@ -132,6 +130,9 @@ func (c *Config) overlay(data []byte) error {
 }
 
 func (c *Config) check() error {
+	if err := c.Quantization.check(); err != nil {
+		return err
+	}
 	if c.Layers < 1 || c.Layers > maxLayers {
 		return fmt.Errorf("num_hidden_layers is %d; it must be from 1 to %d", c.Layers, maxLayers)
 	}
@@ -146,7 +147,7 @@ func (c *Config) check() error {
 	if c.Context < 1 || c.Context >= 1<<32 {
 		err = fmt.Errorf("max_position_embeddings is %d, which GGUF cannot hold", c.Context)
 	}
-	return cmp.Or(err, c.Rope.check(), c.Quantization.check(), c.architecture.check(c))
+	return cmp.Or(err, c.Rope.check(), c.architecture.check(c))
 }
 
 type size struct {
@@ -163,9 +164,9 @@ func checkSizes(sizes ...size) error {
 	return nil
 }
 
-// explainFolder says what a folder holds in place of a checkpoint's config or
+// ExplainFolder says what a folder holds in place of a checkpoint's config or
 // weights, and otherwise returns cause.
-func explainFolder(folder tensor.Folder, cause error) error {
+func ExplainFolder(folder tensor.Folder, cause error) error {
 	names, _ := folder.List()
 	holds := func(suffix string) bool {
 		return slices.ContainsFunc(names, func(name string) bool { return strings.HasSuffix(name, suffix) })

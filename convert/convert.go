@@ -1,11 +1,13 @@
 package convert
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 
 	"github.com/ingot-build/ingot/gguf"
 	"github.com/ingot-build/ingot/quantize"
+	"github.com/ingot-build/ingot/safetensors"
 	"github.com/ingot-build/ingot/tensor"
 	"github.com/ingot-build/ingot/tokenizer"
 )
@@ -24,7 +26,8 @@ type Options struct {
 	PreTokenizer string
 }
 
-func (o Options) check() error {
+// Check refuses options that no conversion can meet.
+func (o Options) Check() error {
 	if o.Type != nil && !o.Type.IsFloat() {
 		return fmt.Errorf("conversion writes f32, f16 or bf16; for %v, quantize", *o.Type)
 	}
@@ -43,6 +46,9 @@ type Result struct {
 // Load opens any source as a model: the named GGUF file of the folder, whole or
 // split, or for an empty name the folder's checkpoint with the default options.
 func Load(folder tensor.Folder, file string) (*tensor.Model, error) {
+	if safetensors.IsFile(file) || file == ConfigName {
+		return nil, fmt.Errorf("%s is one file of a checkpoint; name its folder, %s", file, folder.Name())
+	}
 	if file != "" {
 		model, err := gguf.Open(folder, file)
 		if err != nil {
@@ -71,7 +77,7 @@ func (c *Checkpoint) Convert(options Options) (*Result, error) {
 }
 
 func (c *Checkpoint) convert(options Options) (*Result, error) {
-	if err := options.check(); err != nil {
+	if err := options.Check(); err != nil {
 		return nil, err
 	}
 	result := &Result{Model: &tensor.Model{}}
@@ -103,6 +109,9 @@ func (c *Checkpoint) convert(options Options) (*Result, error) {
 	vocabulary, err := tokenizer.FromCheckpoint(c.Folder, tokenizer.Options{
 		Rows: int(c.Config.Vocabulary), Architecture: c.Config.Architecture(), Pre: options.PreTokenizer,
 	})
+	if errors.Is(err, tokenizer.ErrUnknownSplit) {
+		err = fmt.Errorf("%w; name llama.cpp's rule for it with ingot convert --pre-tokenizer (pre_tokenizer in a convert stage)", err)
+	}
 	if err != nil {
 		return nil, err
 	}

@@ -123,7 +123,7 @@ func TestRefusals(t *testing.T) {
 		"shard is there:\n  lm_head.weight":  edited("llama", synth.Without("lm_head")),
 		"\n  mtp.fc.weight":                  edited("qwen35", synth.Without("mtp.fc")),
 		"experts.7.up_proj.weight":           edited("qwen3moe", synth.Without("experts.7.up")),
-		"and 9 more":                         edited("llama", synth.Without("e")),
+		"and 6 more":                         edited("llama", synth.Without("layers")),
 		"has shape [512 128], not [512 256]": edited("llama", zeros(up, tensor.BF16, 512, 128)),
 		"with no weight_scale":               edited("llama", zeros(up, tensor.F8E4M3, 512, 256)),
 		"repeats model.norm.weight":          edited("llama", zeros("norm.weight", tensor.BF16, 256)),
@@ -153,8 +153,8 @@ func TestValuesThatCannotBeStoredAreLocated(t *testing.T) {
 		shape []int64
 		want  string
 	}{
-		"model.norm.weight": {float32(math.NaN()), []int64{256}, "NaN at row 0, column 2"},
-		"lm_head.weight":    {1e6, []int64{1024, 256}, "1e+06 at row 0, column 2"},
+		"model.embed_tokens.weight": {float32(math.NaN()), []int64{1024, 256}, "NaN at row 0, column 2"},
+		"lm_head.weight":            {1e6, []int64{1024, 256}, "1e+06 at row 0, column 2"},
 	} {
 		folder := synth.Must(t, "llama").Edit(t, synth.With(synth.Tensor(name, tensor.F32, []float32{0, 0, c.value}, c.shape...)))
 		err := gguf.Write(io.Discard, convertWith(t, folder, convert.Options{Type: &f16}).Model)

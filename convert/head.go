@@ -15,16 +15,21 @@ func HeadConfig(model *tensor.Model) (*Config, error) {
 	if i < 0 || architectures[i].head == nil {
 		return nil, fmt.Errorf("ingot knows no MTP head for the %q architecture in a checkpoint's layout", model.Architecture())
 	}
-	c := &Config{architecture: architectures[i]}
+	c := architectures[i].newConfig()
 	c.Layers, _ = model.Blocks()
+	if c.Layers < 1 || c.Layers > maxLayers {
+		return nil, fmt.Errorf("the model's metadata gives it %d layers", c.Layers)
+	}
+	rotary, _ := model.Metadata.Int(model.Key("rope.dimension_count"))
 	for key, field := range map[string]*int64{
-		"embedding_length": &c.Hidden, "feed_forward_length": &c.Intermediate, "expert_count": &c.Experts,
+		"embedding_length": &c.Hidden, "feed_forward_length": &c.Intermediate, "expert_count": &c.Experts, "expert_used_count": &c.ExpertsUsed,
 		"attention.head_count": &c.Heads, "attention.head_count_kv": &c.KVHeads, "attention.key_length": &c.HeadSize,
 		"expert_feed_forward_length": &c.ExpertIntermediate, "expert_shared_feed_forward_length": &c.SharedIntermediate,
 	} {
 		value, _ := model.Metadata.Int(model.Key(key))
 		*field = int64(value)
 	}
+	c.Rope.Partial = float64(rotary) / float64(c.HeadSize)
 	for _, w := range c.HeadWeights() {
 		if slices.Min(w.Shape) < 1 || slices.Max(w.Shape) > maxSize {
 			return nil, fmt.Errorf("the model's metadata gives %s the impossible shape %v", w.GGUF, w.Shape)

@@ -4,16 +4,15 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"reflect"
 	"slices"
+	"strings"
 
 	"github.com/ingot-build/ingot/safetensors"
 	"github.com/ingot-build/ingot/tensor"
 )
 
-const (
-	recurrentKey = "attention.recurrent_layers"
-	headsKey     = "nextn_predict_layers"
-)
+const headsKey = "nextn_predict_layers"
 
 // A setter sets a key under some prefix. It stores an int or int64 as GGUF's
 // usual uint32, and a float64 as float32.
@@ -70,15 +69,36 @@ func (c *Config) describe(model *tensor.Model) {
 	}
 }
 
-// DeclareHeads makes a model's metadata say that count MTP blocks follow its trunk.
+// DeclareHeads makes a model's metadata say that count MTP blocks follow its
+// trunk. Arrays with a value for each block get zero values for them.
 func DeclareHeads(model *tensor.Model, count int) {
-	set := setterOf(model, model.Key(""))
 	trunk, _ := model.Blocks()
-	set(headsKey, count)
-	set("block_count", trunk+count)
-	if recurrent, ok := tensor.Lookup[[]bool](model.Metadata, model.Key(recurrentKey)); ok && len(recurrent) >= trunk {
-		set(recurrentKey, slices.Concat(recurrent[:trunk], make([]bool, count)))
+	for i, entry := range model.Metadata {
+		if old := reflect.ValueOf(entry.Value); IsPerBlock(model, entry.Key) {
+			resized := reflect.MakeSlice(old.Type(), trunk+count, trunk+count)
+			reflect.Copy(resized.Slice(0, trunk), old)
+			model.Metadata[i].Value = resized.Interface()
+		}
 	}
+	set := setterOf(model, model.Key(""))
+	set("block_count", trunk+count)
+	// The key always follows block_count, so that a graft and a conversion give one file.
+	model.Metadata.Delete(model.Key(headsKey))
+	if count > 0 {
+		at := slices.IndexFunc(model.Metadata, func(e tensor.Entry) bool { return e.Key == model.Key("block_count") })
+		model.Metadata = slices.Insert(model.Metadata, at+1, tensor.Entry{Key: model.Key(headsKey), Value: uint32(count)})
+	}
+}
+
+// IsPerBlock reports whether a key is an array with a value for each of the model's blocks.
+func IsPerBlock(model *tensor.Model, key string) bool {
+	trunk, heads := model.Blocks()
+	if !strings.HasPrefix(key, model.Key("")) || key == model.Key("rope.dimension_sections") || min(trunk, heads) < 0 {
+		return false
+	}
+	value, _ := tensor.Lookup[any](model.Metadata, key)
+	array := reflect.ValueOf(value)
+	return array.Kind() == reflect.Slice && array.Len() == trunk+heads
 }
 
 // describeTypes names the file after NVFP4 if it holds any, and otherwise after

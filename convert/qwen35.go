@@ -129,7 +129,7 @@ func describeQwen35(c *Config, set setter) {
 	sections := make([]int32, 4)
 	copy(sections, c.Rope.Sections)
 	set("rope.dimension_sections", sections)
-	set("rope.dimension_count", int64(float64(c.HeadSize)*c.Rope.Partial))
+	set("rope.dimension_count", int64(float64(float64(c.HeadSize)*c.Rope.Partial)+1e-6))
 	set("ssm.conv_kernel", c.ConvKernel)
 	set("ssm.state_size", c.KeySize)
 	set("ssm.group_count", c.KeyHeads)
@@ -139,7 +139,7 @@ func describeQwen35(c *Config, set setter) {
 	for i := range recurrent {
 		recurrent[i] = c.isRecurrent(i)
 	}
-	set(recurrentKey, recurrent)
+	set("attention.recurrent_layers", recurrent)
 	// Older readers know only the interval, and a config may give only the list.
 	set("full_attention_interval", cmp.Or(slices.Index(recurrent, false)+1, max(c.AttentionInterval, c.Layers+1)))
 }

@@ -80,7 +80,7 @@ func (c *Checkpoint) convertVision(options Options) (*Result, error) {
 	if c.Config.architecture.vision == nil || c.Config.Vision == nil || c.Part(Vision) == nil {
 		return nil, errors.New("there is no Qwen3.5 vision tower to make an mmproj file from")
 	}
-	if err := cmp.Or(options.check(), c.Config.Vision.check()); err != nil {
+	if err := cmp.Or(options.Check(), c.Config.Vision.check()); err != nil {
 		return nil, err
 	}
 	m := newMapper(c.Config, options.Type, c.Part(Vision))

@@ -19,8 +19,8 @@ type Donor struct {
 	// census is in GGUF's layout. For a checkpoint, the config supplies the
 	// shapes of the tensors whose shards were left alone.
 	census Census
-	// Stored names all the tensors of a donor that is in safetensors form.
-	Stored []string
+	// stored names all the tensors of a donor that is in safetensors form.
+	stored []string
 }
 
 // DonorOf returns a model in GGUF's layout as a donor.
@@ -30,7 +30,8 @@ func DonorOf(model *tensor.Model) *Donor { return &Donor{model: model, census: O
 // Of a checkpoint it opens only the shards that hold the head. Safetensors with
 // no config are taken for a head of trunk's geometry, and checked by shape.
 func OpenDonor(folder tensor.Folder, file string, trunk *tensor.Model) (*Donor, error) {
-	if file != "" && !safetensors.IsFile(file) {
+	source := Source{folder, file}
+	if source.isGGUF() {
 		model, err := convert.Load(folder, file)
 		if err != nil {
 			return nil, err
@@ -41,17 +42,17 @@ func OpenDonor(folder tensor.Folder, file string, trunk *tensor.Model) (*Donor, 
 	if err != nil {
 		return nil, err
 	}
-	tensors, unread, err := headShards(folder, file)
+	tensors, unread, err := source.stored(func(name string) bool { return convert.PartOf(name) == convert.Head })
 	if err != nil {
 		return nil, err
 	}
-	donor := &Donor{Stored: unread}
+	donor := &Donor{stored: unread}
 	for _, t := range tensors {
-		donor.Stored = append(donor.Stored, t.Name)
+		donor.stored = append(donor.stored, t.Name)
 	}
 	head := (&convert.Checkpoint{Tensors: tensors}).Part(convert.Head)
 	if head == nil {
-		return nil, fmt.Errorf("%w among its %d tensors (none is named mtp.*); choose a donor that has one", ErrNoHead, len(donor.Stored))
+		return nil, fmt.Errorf("%w among its %d tensors (none is named mtp.*); choose a donor that has one", ErrNoHead, len(donor.stored))
 	}
 	if donor.model, err = config.ConvertHead(head); err != nil {
 		return nil, err
@@ -77,18 +78,6 @@ func donorConfig(folder tensor.Folder, file string, trunk *tensor.Model) (*conve
 	return convert.HeadConfig(trunk)
 }
 
-func headShards(folder tensor.Folder, file string) (tensors []tensor.Tensor, unread []string, err error) {
-	if file == "" {
-		return safetensors.OpenSome(folder, func(name string) bool { return convert.PartOf(name) == convert.Head })
-	}
-	opened, err := folder.Open(file)
-	if err != nil {
-		return nil, nil, err
-	}
-	tensors, _, err = safetensors.Read(opened)
-	return tensors, nil, err
-}
-
 // readVocabulary adds the donor's tokens to its metadata, if it has a tokenizer.
 func (d *Donor) readVocabulary(folder tensor.Folder, config *convert.Config, trunk *tensor.Model) error {
 	if _, err := folder.Open("tokenizer.json"); errors.Is(err, fs.ErrNotExist) {
@@ -98,6 +87,36 @@ func (d *Donor) readVocabulary(folder tensor.Folder, config *convert.Config, tru
 	vocabulary, err := tokenizer.FromCheckpoint(folder, tokenizer.Options{Rows: int(config.Vocabulary), Architecture: config.Architecture(), Pre: pre})
 	d.model.Metadata = append(d.model.Metadata, vocabulary...)
 	return err
+}
+
+// A Tally is a census by name alone, which an index can give without its shards.
+type Tally struct {
+	Trunk     int      `json:"trunk_tensors"`
+	Donor     int      `json:"donor_tensors"`
+	OnlyTrunk []string `json:"only_in_trunk"`
+	OnlyDonor []string `json:"only_in_donor"`
+}
+
+// Tally compares the donor's tensors with the trunk's: as stored, if both are in
+// safetensors form, and otherwise in GGUF's layout. trunkStored may be nil.
+func (d *Donor) Tally(trunk *tensor.Model, trunkStored []tensor.Tensor) Tally {
+	ours, theirs := OfModel(trunk), d.census
+	if trunkStored != nil && d.stored != nil {
+		ours, theirs = OfCheckpoint(trunkStored), nil
+		for _, name := range d.stored {
+			theirs = append(theirs, Entry{Name: convert.ShortName(name)})
+		}
+	}
+	names := func(census Census) []string {
+		sorted := make([]string, len(census))
+		for i, e := range census {
+			sorted[i] = e.Name
+		}
+		slices.Sort(sorted)
+		return sorted
+	}
+	comparison := Compare(ours, theirs)
+	return Tally{len(ours), len(theirs), names(comparison.OnlyA), names(comparison.OnlyB)}
 }
 
 // expected lists the GGUF names and shapes of weights.

@@ -38,30 +38,42 @@ func Graft(trunk *tensor.Model, donor *Donor) (*Result, error) {
 		return nil, errors.New("the trunk is not a whole language model; a draft, mmproj or ranks file cannot take a head")
 	}
 	head := headOf(donor.model)
-	if head == nil {
+	if _, heads := donor.model.Blocks(); head == nil || heads > len(head) {
 		return nil, fmt.Errorf("%w among its %d tensors; choose a donor that has one", ErrNoHead, len(donor.census))
 	}
 	if err := convert.Complain("the donor does not fit; choose the model that the trunk was tuned from. The donor has", misfits(trunk, donor)); err != nil {
 		return nil, err
 	}
-	result := &Result{Model: &tensor.Model{Metadata: slices.Clone(trunk.Metadata)}}
+	result := Strip(trunk)
 	model := result.Model
-	for _, t := range trunk.Tensors {
-		if block, _ := tensor.BlockOf(t.Name); block < layers {
-			model.Tensors = append(model.Tensors, t)
-		} else {
-			result.Removed = append(result.Removed, t.Name)
-		}
-	}
 	for _, t := range head {
 		model.Tensors = append(model.Tensors, t.Derive("graft", t.Rows))
 		result.Added = append(result.Added, t.Name)
 	}
 	_, heads := donor.model.Blocks()
 	convert.DeclareHeads(model, heads)
-	extendPerLayerKeys(model, donor.model)
+	copyHeadValues(model, donor.model)
 	carryActivationRequests(model, trunk, donor.model)
 	return result, nil
+}
+
+// Strip returns a model without its MTP head.
+func Strip(model *tensor.Model) *Result {
+	result := &Result{Model: model.Clone()}
+	layers, heads := model.Blocks()
+	if heads == 0 {
+		return result
+	}
+	result.Model.Tensors = slices.DeleteFunc(result.Model.Tensors, func(t tensor.Tensor) bool {
+		block, _ := tensor.BlockOf(t.Name)
+		if block >= layers {
+			result.Removed = append(result.Removed, t.Name)
+		}
+		return block >= layers
+	})
+	convert.DeclareHeads(result.Model, 0)
+	carryActivationRequests(result.Model, model, model)
+	return result
 }
 
 // headOf returns the tensors of a model's MTP blocks. Tensor scales are folded
@@ -82,14 +94,13 @@ func headOf(model *tensor.Model) (head []tensor.Tensor) {
 	return head
 }
 
-// extendPerLayerKeys gives arrays with a value for each block the donor's values for its head.
-func extendPerLayerKeys(model, donor *tensor.Model) {
+// copyHeadValues gives the arrays that have a value for each block the donor's values for its head.
+func copyHeadValues(model, donor *tensor.Model) {
 	layers, heads := donor.Blocks()
 	for _, entry := range donor.Metadata {
 		value, _ := tensor.Lookup[any](model.Metadata, entry.Key)
 		ours, theirs := reflect.ValueOf(value), reflect.ValueOf(entry.Value)
-		if strings.HasPrefix(entry.Key, model.Key("")) && ours.Kind() == reflect.Slice && ours.Type() == theirs.Type() &&
-			ours.Len() >= layers && theirs.Len() == layers+heads {
+		if convert.IsPerBlock(model, entry.Key) && convert.IsPerBlock(donor, entry.Key) && ours.Type() == theirs.Type() {
 			model.Metadata.Set(entry.Key, reflect.AppendSlice(ours.Slice3(0, layers, layers), theirs.Slice(layers, layers+heads)).Interface())
 		}
 	}

@@ -147,8 +147,8 @@ func TestOtherArchitecturesGraftBetweenGGUFFiles(t *testing.T) {
 		m := &tensor.Model{}
 		m.Metadata.Set("general.architecture", "other")
 		m.Metadata.Set("other.block_count", uint32(len(kvHeads)))
-		m.Metadata.Set("other.attention.head_count_kv", kvHeads)
 		m.Metadata.Set("other.nextn_predict_layers", heads)
+		m.Metadata.Set("other.attention.head_count_kv", kvHeads)
 		for _, name := range names {
 			m.Tensors = append(m.Tensors, synth.Tensor(name, tensor.F32, []float32{1}, 1))
 		}

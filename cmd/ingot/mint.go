@@ -78,14 +78,19 @@ func openModel(c *cli.Context, spec string) (*tensor.Model, io.Closer, error) {
 	}
 	model, err := convert.Load(s, s.File)
 	if err == nil {
-		var done atomic.Int64
-		total := s.Missing(s.Used())
-		err = s.Fetch(c.Context, s.Used(), func(bytes int64) {
-			terminal.progress("downloading "+s.Name(), recipes.Bytes, done.Add(bytes), total)
-		})
+		err = fetchUsed(c, s)
 	}
 	if err != nil {
 		return nil, nil, errors.Join(err, s.Close())
 	}
 	return model, s, nil
+}
+
+// fetchUsed downloads the files of a source that have been opened.
+func fetchUsed(c *cli.Context, s *source.Source) error {
+	var done atomic.Int64
+	total := s.Missing(s.Used())
+	return s.Fetch(c.Context, s.Used(), func(bytes int64) {
+		terminal.progress("downloading "+s.Name(), recipes.Bytes, done.Add(bytes), total)
+	})
 }
