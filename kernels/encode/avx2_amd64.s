@@ -447,26 +447,24 @@ l6:
 	VMULPS       Y0, Y4, Y1
 	VBROADCASTSS constants<>+72(SB), Y0
 	VADDPS       Y0, Y1, Y0
-	VCVTTPS2DQ   Y0, Y1
-	VBROADCASTSS constants<>+76(SB), Y0
-	VPMINSD      Y0, Y1, Y0
+	VCVTTPS2DQ   Y0, Y0
 	VBLENDVPS    Y3, Y0, Y2, Y2
-	VBROADCASTSS constants<>+80(SB), Y0
+	VBROADCASTSS constants<>+76(SB), Y0
 	VPMINSD      Y0, Y2, Y5
 	JMP          l5
 
 l7:
 	VPSRAD       $0x17, Y4, Y3
 	VBROADCASTSS constants<>+0(SB), Y2
-	VBROADCASTSS constants<>+84(SB), Y0
+	VBROADCASTSS constants<>+80(SB), Y0
 	VANDPS       Y0, Y4, Y1
 	VBROADCASTSS constants<>+72(SB), Y0
 	VORPS        Y0, Y1, Y0
 	VSUBPS       Y0, Y2, Y2
-	VBROADCASTSS constants<>+80(SB), Y0
+	VBROADCASTSS constants<>+76(SB), Y0
 	VPSUBD       Y0, Y3, Y0
 	VCVTDQ2PS    Y0, Y1
-	VBROADCASTSS constants<>+88(SB), Y0
+	VBROADCASTSS constants<>+84(SB), Y0
 	VMULPS       Y0, Y2, Y0
 	VSUBPS       Y0, Y1, Y0
 	VCMPPS       $0x00, Y1, Y0, Y1
@@ -523,13 +521,13 @@ l6:
 	MOVQ         $+96, AX
 	CMPQ         BX, AX
 	JNE          l7
-	VBROADCASTSS constants<>+92(SB), Y2
+	VBROADCASTSS constants<>+88(SB), Y2
 	VANDPS       Y2, Y4, Y0
 	VPSLLD       $0x07, Y0, Y0
 	VPACKUSDW    Y0, Y0, Y14
 	VPERMQ       $0x08, Y14, Y14
 	VCVTPH2PS    X14, Y1
-	VBROADCASTSS constants<>+96(SB), Y0
+	VBROADCASTSS constants<>+92(SB), Y0
 	VMULPS       Y0, Y1, Y1
 	VBROADCASTSS constants<>+72(SB), Y0
 	VMULPS       Y0, Y1, Y1
@@ -612,7 +610,7 @@ TEXT ·widenAVX2(SB), $0-56
 	MOVQ         $+0, BX
 	CMPQ         BX, SI
 	JGE          l4
-	VBROADCASTSS constants<>+100(SB), Y3
+	VBROADCASTSS constants<>+96(SB), Y3
 	MOVQ         values_base+32(FP), CX
 
 l3:
@@ -648,7 +646,7 @@ l2:
 	MOVQ         $+0, BX
 	CMPQ         BX, SI
 	JGE          l7
-	VBROADCASTSS constants<>+104(SB), Y2
+	VBROADCASTSS constants<>+100(SB), Y2
 	MOVQ         values_base+32(FP), CX
 
 l6:
@@ -679,10 +677,10 @@ l5:
 	CMPQ         BX, DX
 	JGE          l10
 	MOVQ         values_base+32(FP), CX
-	VBROADCASTSS constants<>+92(SB), Y6
-	VBROADCASTSS constants<>+96(SB), Y9
-	VBROADCASTSS constants<>+108(SB), Y8
-	VBROADCASTSS constants<>+112(SB), Y7
+	VBROADCASTSS constants<>+88(SB), Y6
+	VBROADCASTSS constants<>+92(SB), Y9
+	VBROADCASTSS constants<>+104(SB), Y8
+	VBROADCASTSS constants<>+108(SB), Y7
 
 l9:
 	VMOVUPS   (SI)(BX*1), Y5
@@ -1228,7 +1226,7 @@ l4:
 	MOVQ         grid+0(FP), AX
 	VBROADCASTSS 20(AX), Y0
 	VDIVPS       Y0, Y1, Y1
-	VBROADCASTSS constants<>+112(SB), Y0
+	VBROADCASTSS constants<>+108(SB), Y0
 	VXORPS       Y0, Y5, Y0
 	MOVQ         scales_base+32(FP), AX
 	VMOVUPS      Y1, (AX)(DI*1)
@@ -1316,7 +1314,7 @@ l3:
 l4:
 	VMOVAPS      Y2, Y1
 	VMOVAPS      Y3, Y2
-	VBROADCASTSS constants<>+112(SB), Y0
+	VBROADCASTSS constants<>+108(SB), Y0
 	VXORPS       Y0, Y1, Y0
 	VMAXPS       Y0, Y2, Y1
 	VBROADCASTSS constants<>+32(SB), Y0
@@ -1339,8 +1337,8 @@ l4:
 	CMPQ         AX, CX
 	JGE          l6
 	MOVQ         grid+0(FP), BX
-	VBROADCASTSS constants<>+116(SB), Y5
-	VBROADCASTSS constants<>+112(SB), Y4
+	VBROADCASTSS constants<>+112(SB), Y5
+	VBROADCASTSS constants<>+108(SB), Y4
 	VBROADCASTSS 16(BX), Y3
 	VBROADCASTSS 20(BX), Y2
 
@@ -1396,8 +1394,8 @@ l1:
 	CMPQ         AX, DX
 	JGE          l4
 	VBROADCASTSS constants<>+16(SB), Y8
-	VBROADCASTSS constants<>+84(SB), Y7
-	VBROADCASTSS constants<>+120(SB), Y6
+	VBROADCASTSS constants<>+80(SB), Y7
+	VBROADCASTSS constants<>+116(SB), Y6
 	VXORPS       Y0, Y0, Y0
 	VCMPPS       $0x04, Y0, Y10, Y5
 	VBROADCASTSS 16(SI), Y4
@@ -1432,25 +1430,36 @@ l2:
 	VZEROUPPER
 	RET
 
-// func saturateUE4M3AVX2(codes []int32)
+// func skewUE4M3AVX2(reaches []float32, codes []int32)
 // Requires: AVX, AVX2
-TEXT ·saturateUE4M3AVX2(SB), $0-24
-	MOVQ         codes_len+8(FP), AX
-	IMUL3Q       $0x00000004, AX, CX
-	MOVQ         codes_base+0(FP), BX
+TEXT ·skewUE4M3AVX2(SB), $0-48
+	MOVQ         codes_len+32(FP), AX
+	IMUL3Q       $0x00000004, AX, DX
+	MOVQ         codes_base+24(FP), BX
 	MOVQ         $+0, AX
-	CMPQ         AX, CX
+	CMPQ         AX, DX
 	JGE          l2
-	VBROADCASTSS constants<>+124(SB), Y3
-	VBROADCASTSS constants<>+80(SB), Y2
+	MOVQ         reaches_base+0(FP), CX
+	VBROADCASTSS constants<>+120(SB), Y7
+	VBROADCASTSS constants<>+64(SB), Y6
+	VBROADCASTSS constants<>+124(SB), Y5
+	VBROADCASTSS constants<>+128(SB), Y4
+	VBROADCASTSS constants<>+76(SB), Y3
 
 l1:
-	VMOVUPS   (BX)(AX*1), Y1
-	VPCMPGTD  Y3, Y1, Y0
-	VBLENDVPS Y0, Y2, Y1, Y0
+	VMOVUPS   (BX)(AX*1), Y2
+	VMOVUPS   (CX)(AX*1), Y0
+	VDIVPS    Y7, Y0, Y0
+	VCMPPS    $0x01, Y6, Y0, Y1
+	VPMINSD   Y5, Y2, Y0
+	VBLENDVPS Y1, Y0, Y2, Y0
+	VMOVUPS   Y0, (BX)(AX*1)
+	VPCMPGTD  Y4, Y2, Y1
+	VMOVUPS   (BX)(AX*1), Y0
+	VBLENDVPS Y1, Y3, Y0, Y0
 	VMOVUPS   Y0, (BX)(AX*1)
 	LEAQ      32(AX), AX
-	CMPQ      AX, CX
+	CMPQ      AX, DX
 	JLT       l1
 
 l2:
@@ -1757,7 +1766,7 @@ l20:
 	JLT       l15
 
 l16:
-	VBROADCASTSS constants<>+112(SB), Y0
+	VBROADCASTSS constants<>+108(SB), Y0
 	VXORPS       Y0, Y11, Y1
 	VMOVUPS      (SP), Y13
 	VMOVAPS      Y13, Y0
@@ -2088,7 +2097,7 @@ l7:
 
 l8:
 	VCMPPS       $0x01, Y8, Y3, Y1
-	VBROADCASTSS constants<>+128(SB), Y0
+	VBROADCASTSS constants<>+132(SB), Y0
 	VCMPPS       $0x02, Y10, Y0, Y0
 	VANDPS       Y0, Y1, Y1
 	VMOVAPS      Y3, Y0
@@ -2423,7 +2432,7 @@ l4:
 	VMOVAPS      Y3, Y1
 	VBROADCASTSS stretch+32(FP), Y0
 	VMULPS       Y0, Y1, Y1
-	VBROADCASTSS constants<>+112(SB), Y0
+	VBROADCASTSS constants<>+108(SB), Y0
 	VXORPS       Y0, Y2, Y0
 	VMAXPS       Y0, Y1, Y1
 	VBROADCASTSS constants<>+32(SB), Y0
@@ -2475,7 +2484,7 @@ l3:
 
 l4:
 	VMULPS       Y1, Y1, Y3
-	VBROADCASTSS constants<>+132(SB), Y1
+	VBROADCASTSS constants<>+136(SB), Y1
 	VBROADCASTSS size+8(FP), Y0
 	VMULPS       Y0, Y1, Y0
 	VMULPS       Y2, Y0, Y0
@@ -2518,7 +2527,7 @@ l1:
 	VMOVUPS      Y13, 64(SP)
 	VXORPS       Y13, Y13, Y13
 	VMOVUPS      Y13, 32(SP)
-	VBROADCASTSS constants<>+136(SB), Y13
+	VBROADCASTSS constants<>+140(SB), Y13
 	VMOVUPS      Y13, (SP)
 	MOVQ         trials_len+16(FP), AX
 	IMUL3Q       $0x00000008, AX, BX
@@ -2652,7 +2661,7 @@ l4:
 	VBROADCASTSS constants<>+32(SB), Y0
 	VMOVUPS      96(SP), Y13
 	VANDPS       Y0, Y13, Y1
-	VBROADCASTSS constants<>+128(SB), Y0
+	VBROADCASTSS constants<>+132(SB), Y0
 	VCMPPS       $0x01, Y0, Y1, Y1
 	VXORPS       Y0, Y0, Y0
 	VMOVUPS      64(SP), Y13
@@ -2784,7 +2793,7 @@ l8:
 	MOVQ         grid+0(FP), AX
 	VBROADCASTSS 20(AX), Y0
 	VDIVPS       Y0, Y4, Y1
-	VBROADCASTSS constants<>+112(SB), Y0
+	VBROADCASTSS constants<>+108(SB), Y0
 	VMOVUPS      160(SP), Y13
 	VXORPS       Y0, Y13, Y0
 	MOVQ         scales_base+112(FP), AX
@@ -2897,18 +2906,18 @@ l12:
 	VADDPS       Y0, Y8, Y0
 	VBLENDVPS    Y3, Y0, Y8, Y8
 	VBLENDVPS    Y3, Y6, Y7, Y7
-	VBROADCASTSS constants<>+140(SB), Y0
+	VBROADCASTSS constants<>+144(SB), Y0
 	VMOVUPS      (SP), Y13
 	VMULPS       Y0, Y13, Y0
 	VCMPPS       $0x01, Y4, Y0, Y1
 	VCMPPS       $0x01, Y12, Y5, Y0
 	VANDPS       Y0, Y1, Y2
-	VBROADCASTSS constants<>+144(SB), Y0
+	VBROADCASTSS constants<>+148(SB), Y0
 	VMOVUPS      32(SP), Y13
 	VMULPS       Y0, Y13, Y0
 	VSUBPS       Y0, Y5, Y0
 	VBLENDVPS    Y2, Y0, Y12, Y12
-	VBROADCASTSS constants<>+112(SB), Y0
+	VBROADCASTSS constants<>+108(SB), Y0
 	VXORPS       Y0, Y7, Y3
 	VMOVAPS      Y8, Y1
 	VMOVAPS      Y11, Y4
@@ -2966,10 +2975,10 @@ l2:
 	VMOVAPS      Y2, Y3
 	VBROADCASTSS constants<>+32(SB), Y0
 	VANDPS       Y0, Y3, Y1
-	VBROADCASTSS constants<>+148(SB), Y0
+	VBROADCASTSS constants<>+152(SB), Y0
 	VCMPPS       $0x01, Y0, Y1, Y4
-	VBROADCASTSS constants<>+152(SB), Y1
-	VBROADCASTSS constants<>+112(SB), Y0
+	VBROADCASTSS constants<>+156(SB), Y1
+	VBROADCASTSS constants<>+108(SB), Y0
 	VANDPS       Y0, Y3, Y0
 	VORPS        Y0, Y1, Y0
 	VADDPS       Y0, Y2, Y0
@@ -3087,7 +3096,7 @@ l3:
 	VMOVAPS      Y7, Y12
 	VXORPS       Y0, Y0, Y0
 	VCMPPS       $0x00, Y0, Y7, Y1
-	VBROADCASTSS constants<>+156(SB), Y0
+	VBROADCASTSS constants<>+160(SB), Y0
 	VBLENDVPS    Y1, Y0, Y12, Y12
 	VBROADCASTSS constants<>+0(SB), Y0
 	VDIVPS       Y12, Y0, Y11
@@ -3182,7 +3191,7 @@ l9:
 	CMPQ         AX, DX
 	JGE          l14
 	VBROADCASTSS constants<>+32(SB), Y4
-	VBROADCASTSS constants<>+160(SB), Y3
+	VBROADCASTSS constants<>+164(SB), Y3
 	VBROADCASTSS constants<>+12(SB), Y2
 
 l13:
@@ -3309,14 +3318,14 @@ l8:
 	MOVQ         $+96, AX
 	CMPQ         BX, AX
 	JNE          l9
-	VBROADCASTSS constants<>+92(SB), Y2
+	VBROADCASTSS constants<>+88(SB), Y2
 	VMOVUPS      (SP), Y13
 	VANDPS       Y2, Y13, Y0
 	VPSLLD       $0x07, Y0, Y0
 	VPACKUSDW    Y0, Y0, Y14
 	VPERMQ       $0x08, Y14, Y14
 	VCVTPH2PS    X14, Y1
-	VBROADCASTSS constants<>+96(SB), Y0
+	VBROADCASTSS constants<>+92(SB), Y0
 	VMULPS       Y0, Y1, Y1
 	VBROADCASTSS constants<>+72(SB), Y0
 	VMULPS       Y0, Y1, Y1
@@ -3358,7 +3367,7 @@ l7:
 	VXORPS       Y6, Y6, Y6
 	VMOVAPS      Y0, Y12
 	VCMPPS       $0x00, Y6, Y0, Y1
-	VBROADCASTSS constants<>+156(SB), Y0
+	VBROADCASTSS constants<>+160(SB), Y0
 	VBLENDVPS    Y1, Y0, Y12, Y12
 	VBROADCASTSS constants<>+0(SB), Y0
 	VDIVPS       Y12, Y0, Y11
@@ -3454,7 +3463,7 @@ l14:
 	CMPQ         AX, DX
 	JGE          l19
 	VBROADCASTSS constants<>+32(SB), Y4
-	VBROADCASTSS constants<>+160(SB), Y3
+	VBROADCASTSS constants<>+164(SB), Y3
 	VBROADCASTSS constants<>+12(SB), Y2
 
 l18:
@@ -3533,26 +3542,27 @@ DATA constants<>+60(SB)/4, $0x000003c0
 DATA constants<>+64(SB)/4, $0x3c800000
 DATA constants<>+68(SB)/4, $0x44000000
 DATA constants<>+72(SB)/4, $0x3f000000
-DATA constants<>+76(SB)/4, $0x00000007
-DATA constants<>+80(SB)/4, $0x0000007e
-DATA constants<>+84(SB)/4, $0x007fffff
-DATA constants<>+88(SB)/4, $0x3fb8aa3b
-DATA constants<>+92(SB)/4, $0x0000007f
-DATA constants<>+96(SB)/4, $0x43800000
-DATA constants<>+100(SB)/4, $0x0000ffff
-DATA constants<>+104(SB)/4, $0xffff0000
-DATA constants<>+108(SB)/4, $0x7fc00000
-DATA constants<>+112(SB)/4, $0x80000000
-DATA constants<>+116(SB)/4, $0x3effffff
-DATA constants<>+120(SB)/4, $0x00400000
-DATA constants<>+124(SB)/4, $0x00000077
-DATA constants<>+128(SB)/4, $0x26901d7d
-DATA constants<>+132(SB)/4, $0x3f4ccccd
-DATA constants<>+136(SB)/4, $0xbf800000
-DATA constants<>+140(SB)/4, $0x358637bd
-DATA constants<>+144(SB)/4, $0x322bcc77
-DATA constants<>+148(SB)/4, $0x36800000
-DATA constants<>+152(SB)/4, $0x33000000
-DATA constants<>+156(SB)/4, $0x2b8cbccc
-DATA constants<>+160(SB)/4, $0x40800000
-GLOBL constants<>(SB), RODATA|NOPTR, $164
+DATA constants<>+76(SB)/4, $0x0000007e
+DATA constants<>+80(SB)/4, $0x007fffff
+DATA constants<>+84(SB)/4, $0x3fb8aa3b
+DATA constants<>+88(SB)/4, $0x0000007f
+DATA constants<>+92(SB)/4, $0x43800000
+DATA constants<>+96(SB)/4, $0x0000ffff
+DATA constants<>+100(SB)/4, $0xffff0000
+DATA constants<>+104(SB)/4, $0x7fc00000
+DATA constants<>+108(SB)/4, $0x80000000
+DATA constants<>+112(SB)/4, $0x3effffff
+DATA constants<>+116(SB)/4, $0x00400000
+DATA constants<>+120(SB)/4, $0x40c00000
+DATA constants<>+124(SB)/4, $0x00000007
+DATA constants<>+128(SB)/4, $0x00000077
+DATA constants<>+132(SB)/4, $0x26901d7d
+DATA constants<>+136(SB)/4, $0x3f4ccccd
+DATA constants<>+140(SB)/4, $0xbf800000
+DATA constants<>+144(SB)/4, $0x358637bd
+DATA constants<>+148(SB)/4, $0x322bcc77
+DATA constants<>+152(SB)/4, $0x36800000
+DATA constants<>+156(SB)/4, $0x33000000
+DATA constants<>+160(SB)/4, $0x2b8cbccc
+DATA constants<>+164(SB)/4, $0x40800000
+GLOBL constants<>(SB), RODATA|NOPTR, $168

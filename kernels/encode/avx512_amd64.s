@@ -439,26 +439,24 @@ l6:
 	VMULPS       Z0, Z4, Z1
 	VBROADCASTSS constants<>+72(SB), Z0
 	VADDPS       Z0, Z1, Z0
-	VCVTTPS2DQ   Z0, Z1
-	VBROADCASTSS constants<>+76(SB), Z0
-	VPMINSD      Z0, Z1, Z0
+	VCVTTPS2DQ   Z0, Z0
 	VBLENDMPS    Z0, Z2, K1, Z2
-	VBROADCASTSS constants<>+80(SB), Z0
+	VBROADCASTSS constants<>+76(SB), Z0
 	VPMINSD      Z0, Z2, Z5
 	JMP          l5
 
 l7:
 	VPSRAD       $0x17, Z4, Z3
 	VBROADCASTSS constants<>+0(SB), Z2
-	VBROADCASTSS constants<>+84(SB), Z0
+	VBROADCASTSS constants<>+80(SB), Z0
 	VANDPS       Z0, Z4, Z1
 	VBROADCASTSS constants<>+72(SB), Z0
 	VORPS        Z0, Z1, Z0
 	VSUBPS       Z0, Z2, Z2
-	VBROADCASTSS constants<>+80(SB), Z0
+	VBROADCASTSS constants<>+76(SB), Z0
 	VPSUBD       Z0, Z3, Z0
 	VCVTDQ2PS    Z0, Z1
-	VBROADCASTSS constants<>+88(SB), Z0
+	VBROADCASTSS constants<>+84(SB), Z0
 	VMULPS       Z0, Z2, Z0
 	VSUBPS       Z0, Z1, Z0
 	VCMPPS       $0x00, Z1, Z0, K1
@@ -514,12 +512,12 @@ l6:
 	MOVQ         $+192, AX
 	CMPQ         BX, AX
 	JNE          l7
-	VBROADCASTSS constants<>+92(SB), Z2
+	VBROADCASTSS constants<>+88(SB), Z2
 	VANDPS       Z2, Z3, Z0
 	VPSLLD       $0x07, Z0, Z0
 	VPMOVDW      Z0, Y30
 	VCVTPH2PS    Y30, Z1
-	VBROADCASTSS constants<>+96(SB), Z0
+	VBROADCASTSS constants<>+92(SB), Z0
 	VMULPS       Z0, Z1, Z1
 	VBROADCASTSS constants<>+72(SB), Z0
 	VMULPS       Z0, Z1, Z1
@@ -601,7 +599,7 @@ TEXT ·widenAVX512(SB), $0-56
 	MOVQ         $+0, BX
 	CMPQ         BX, SI
 	JGE          l4
-	VBROADCASTSS constants<>+100(SB), Z3
+	VBROADCASTSS constants<>+96(SB), Z3
 	MOVQ         values_base+32(FP), CX
 
 l3:
@@ -635,7 +633,7 @@ l2:
 	MOVQ         $+0, BX
 	CMPQ         BX, SI
 	JGE          l7
-	VBROADCASTSS constants<>+104(SB), Z2
+	VBROADCASTSS constants<>+100(SB), Z2
 	MOVQ         values_base+32(FP), CX
 
 l6:
@@ -666,10 +664,10 @@ l5:
 	CMPQ         BX, DX
 	JGE          l10
 	MOVQ         values_base+32(FP), CX
-	VBROADCASTSS constants<>+92(SB), Z5
-	VBROADCASTSS constants<>+96(SB), Z8
-	VBROADCASTSS constants<>+108(SB), Z7
-	VBROADCASTSS constants<>+112(SB), Z6
+	VBROADCASTSS constants<>+88(SB), Z5
+	VBROADCASTSS constants<>+92(SB), Z8
+	VBROADCASTSS constants<>+104(SB), Z7
+	VBROADCASTSS constants<>+108(SB), Z6
 
 l9:
 	VMOVUPS   (SI)(BX*1), Z4
@@ -1215,7 +1213,7 @@ l4:
 	MOVQ         grid+0(FP), AX
 	VBROADCASTSS 20(AX), Z0
 	VDIVPS       Z0, Z1, Z1
-	VBROADCASTSS constants<>+112(SB), Z0
+	VBROADCASTSS constants<>+108(SB), Z0
 	VXORPS       Z0, Z5, Z0
 	MOVQ         scales_base+32(FP), AX
 	VMOVUPS      Z1, (AX)(DI*1)
@@ -1303,7 +1301,7 @@ l3:
 l4:
 	VMOVAPS      Z2, Z1
 	VMOVAPS      Z3, Z2
-	VBROADCASTSS constants<>+112(SB), Z0
+	VBROADCASTSS constants<>+108(SB), Z0
 	VXORPS       Z0, Z1, Z0
 	VMAXPS       Z0, Z2, Z1
 	VBROADCASTSS constants<>+32(SB), Z0
@@ -1326,8 +1324,8 @@ l4:
 	CMPQ         AX, CX
 	JGE          l6
 	MOVQ         grid+0(FP), BX
-	VBROADCASTSS constants<>+116(SB), Z5
-	VBROADCASTSS constants<>+112(SB), Z4
+	VBROADCASTSS constants<>+112(SB), Z5
+	VBROADCASTSS constants<>+108(SB), Z4
 	VBROADCASTSS 16(BX), Z3
 	VBROADCASTSS 20(BX), Z2
 
@@ -1383,8 +1381,8 @@ l1:
 	CMPQ         AX, DX
 	JGE          l4
 	VBROADCASTSS constants<>+16(SB), Z7
-	VBROADCASTSS constants<>+84(SB), Z6
-	VBROADCASTSS constants<>+120(SB), Z5
+	VBROADCASTSS constants<>+80(SB), Z6
+	VBROADCASTSS constants<>+116(SB), Z5
 	VXORPS       Z0, Z0, Z0
 	VCMPPS       $0x04, Z0, Z9, K1
 	VBROADCASTSS 16(SI), Z4
@@ -1419,25 +1417,36 @@ l2:
 	VZEROUPPER
 	RET
 
-// func saturateUE4M3AVX512(codes []int32)
+// func skewUE4M3AVX512(reaches []float32, codes []int32)
 // Requires: AVX, AVX512F
-TEXT ·saturateUE4M3AVX512(SB), $0-24
-	MOVQ         codes_len+8(FP), AX
-	IMUL3Q       $0x00000004, AX, CX
-	MOVQ         codes_base+0(FP), BX
+TEXT ·skewUE4M3AVX512(SB), $0-48
+	MOVQ         codes_len+32(FP), AX
+	IMUL3Q       $0x00000004, AX, DX
+	MOVQ         codes_base+24(FP), BX
 	MOVQ         $+0, AX
-	CMPQ         AX, CX
+	CMPQ         AX, DX
 	JGE          l2
-	VBROADCASTSS constants<>+124(SB), Z2
-	VBROADCASTSS constants<>+80(SB), Z1
+	MOVQ         reaches_base+0(FP), CX
+	VBROADCASTSS constants<>+120(SB), Z6
+	VBROADCASTSS constants<>+64(SB), Z5
+	VBROADCASTSS constants<>+124(SB), Z4
+	VBROADCASTSS constants<>+128(SB), Z3
+	VBROADCASTSS constants<>+76(SB), Z2
 
 l1:
+	VMOVUPS   (BX)(AX*1), Z1
+	VMOVUPS   (CX)(AX*1), Z0
+	VDIVPS    Z6, Z0, Z0
+	VCMPPS    $0x01, Z5, Z0, K1
+	VPMINSD   Z4, Z1, Z0
+	VBLENDMPS Z0, Z1, K1, Z0
+	VMOVUPS   Z0, (BX)(AX*1)
+	VPCMPGTD  Z3, Z1, K1
 	VMOVUPS   (BX)(AX*1), Z0
-	VPCMPGTD  Z2, Z0, K1
-	VBLENDMPS Z1, Z0, K1, Z0
+	VBLENDMPS Z2, Z0, K1, Z0
 	VMOVUPS   Z0, (BX)(AX*1)
 	LEAQ      64(AX), AX
-	CMPQ      AX, CX
+	CMPQ      AX, DX
 	JLT       l1
 
 l2:
@@ -1719,7 +1728,7 @@ l20:
 	JLT       l15
 
 l16:
-	VBROADCASTSS constants<>+112(SB), Z0
+	VBROADCASTSS constants<>+108(SB), Z0
 	VXORPS       Z0, Z11, Z1
 	VMOVAPS      Z13, Z0
 	MOVQ         scales_base+112(FP), AX
@@ -2025,7 +2034,7 @@ l7:
 
 l8:
 	VCMPPS       $0x01, Z8, Z3, K2
-	VBROADCASTSS constants<>+128(SB), Z0
+	VBROADCASTSS constants<>+132(SB), Z0
 	VCMPPS       $0x02, Z10, Z0, K1
 	KANDW        K2, K1, K1
 	VMOVAPS      Z3, Z0
@@ -2360,7 +2369,7 @@ l4:
 	VMOVAPS      Z3, Z1
 	VBROADCASTSS stretch+32(FP), Z0
 	VMULPS       Z0, Z1, Z1
-	VBROADCASTSS constants<>+112(SB), Z0
+	VBROADCASTSS constants<>+108(SB), Z0
 	VXORPS       Z0, Z2, Z0
 	VMAXPS       Z0, Z1, Z1
 	VBROADCASTSS constants<>+32(SB), Z0
@@ -2412,7 +2421,7 @@ l3:
 
 l4:
 	VMULPS       Z1, Z1, Z3
-	VBROADCASTSS constants<>+132(SB), Z1
+	VBROADCASTSS constants<>+136(SB), Z1
 	VBROADCASTSS size+8(FP), Z0
 	VMULPS       Z0, Z1, Z0
 	VMULPS       Z2, Z0, Z0
@@ -2452,7 +2461,7 @@ l1:
 	LEAQ         (AX)(BX*1), SI
 	VXORPS       Z15, Z15, Z15
 	VXORPS       Z14, Z14, Z14
-	VBROADCASTSS constants<>+136(SB), Z13
+	VBROADCASTSS constants<>+140(SB), Z13
 	MOVQ         trials_len+16(FP), AX
 	IMUL3Q       $0x00000008, AX, BX
 	MOVQ         trials_base+8(FP), AX
@@ -2560,7 +2569,7 @@ l6:
 l4:
 	VBROADCASTSS constants<>+32(SB), Z0
 	VANDPS       Z0, Z16, Z1
-	VBROADCASTSS constants<>+128(SB), Z0
+	VBROADCASTSS constants<>+132(SB), Z0
 	VCMPPS       $0x01, Z0, Z1, K1
 	VXORPS       Z0, Z0, Z0
 	VBLENDMPS    Z0, Z15, K1, Z15
@@ -2676,7 +2685,7 @@ l8:
 	MOVQ         grid+0(FP), AX
 	VBROADCASTSS 20(AX), Z0
 	VDIVPS       Z0, Z3, Z1
-	VBROADCASTSS constants<>+112(SB), Z0
+	VBROADCASTSS constants<>+108(SB), Z0
 	VXORPS       Z0, Z18, Z0
 	MOVQ         scales_base+112(FP), AX
 	VMOVUPS      Z1, (AX)(R9*1)
@@ -2778,16 +2787,16 @@ l12:
 	VADDPS       Z0, Z7, Z0
 	VBLENDMPS    Z0, Z7, K1, Z7
 	VBLENDMPS    Z5, Z6, K1, Z6
-	VBROADCASTSS constants<>+140(SB), Z0
+	VBROADCASTSS constants<>+144(SB), Z0
 	VMULPS       Z0, Z13, Z0
 	VCMPPS       $0x01, Z4, Z0, K2
 	VCMPPS       $0x01, Z12, Z3, K1
 	KANDW        K2, K1, K1
-	VBROADCASTSS constants<>+144(SB), Z0
+	VBROADCASTSS constants<>+148(SB), Z0
 	VMULPS       Z0, Z14, Z0
 	VSUBPS       Z0, Z3, Z0
 	VBLENDMPS    Z0, Z12, K1, Z12
-	VBROADCASTSS constants<>+112(SB), Z0
+	VBROADCASTSS constants<>+108(SB), Z0
 	VXORPS       Z0, Z6, Z2
 	VMOVAPS      Z7, Z1
 	VMOVAPS      Z11, Z3
@@ -2845,10 +2854,10 @@ l2:
 	VMOVAPS      Z2, Z3
 	VBROADCASTSS constants<>+32(SB), Z0
 	VANDPS       Z0, Z3, Z1
-	VBROADCASTSS constants<>+148(SB), Z0
+	VBROADCASTSS constants<>+152(SB), Z0
 	VCMPPS       $0x01, Z0, Z1, K1
-	VBROADCASTSS constants<>+152(SB), Z1
-	VBROADCASTSS constants<>+112(SB), Z0
+	VBROADCASTSS constants<>+156(SB), Z1
+	VBROADCASTSS constants<>+108(SB), Z0
 	VANDPS       Z0, Z3, Z0
 	VORPS        Z0, Z1, Z0
 	VADDPS       Z0, Z2, Z0
@@ -2942,7 +2951,7 @@ l3:
 	VMOVAPS      Z7, Z11
 	VXORPS       Z0, Z0, Z0
 	VCMPPS       $0x00, Z0, Z7, K1
-	VBROADCASTSS constants<>+156(SB), Z0
+	VBROADCASTSS constants<>+160(SB), Z0
 	VBLENDMPS    Z0, Z11, K1, Z11
 	VBROADCASTSS constants<>+0(SB), Z0
 	VDIVPS       Z11, Z0, Z10
@@ -3028,7 +3037,7 @@ l9:
 	CMPQ         AX, DX
 	JGE          l14
 	VBROADCASTSS constants<>+32(SB), Z5
-	VBROADCASTSS constants<>+160(SB), Z3
+	VBROADCASTSS constants<>+164(SB), Z3
 	VBROADCASTSS constants<>+12(SB), Z2
 
 l13:
@@ -3133,12 +3142,12 @@ l8:
 	MOVQ         $+192, AX
 	CMPQ         BX, AX
 	JNE          l9
-	VBROADCASTSS constants<>+92(SB), Z2
+	VBROADCASTSS constants<>+88(SB), Z2
 	VANDPS       Z2, Z12, Z0
 	VPSLLD       $0x07, Z0, Z0
 	VPMOVDW      Z0, Y30
 	VCVTPH2PS    Y30, Z1
-	VBROADCASTSS constants<>+96(SB), Z0
+	VBROADCASTSS constants<>+92(SB), Z0
 	VMULPS       Z0, Z1, Z1
 	VBROADCASTSS constants<>+72(SB), Z0
 	VMULPS       Z0, Z1, Z1
@@ -3176,7 +3185,7 @@ l7:
 	VXORPS       Z6, Z6, Z6
 	VMOVAPS      Z0, Z11
 	VCMPPS       $0x00, Z6, Z0, K1
-	VBROADCASTSS constants<>+156(SB), Z0
+	VBROADCASTSS constants<>+160(SB), Z0
 	VBLENDMPS    Z0, Z11, K1, Z11
 	VBROADCASTSS constants<>+0(SB), Z0
 	VDIVPS       Z11, Z0, Z10
@@ -3263,7 +3272,7 @@ l14:
 	CMPQ         AX, DX
 	JGE          l19
 	VBROADCASTSS constants<>+32(SB), Z5
-	VBROADCASTSS constants<>+160(SB), Z3
+	VBROADCASTSS constants<>+164(SB), Z3
 	VBROADCASTSS constants<>+12(SB), Z2
 
 l18:
@@ -3330,26 +3339,27 @@ DATA constants<>+60(SB)/4, $0x000003c0
 DATA constants<>+64(SB)/4, $0x3c800000
 DATA constants<>+68(SB)/4, $0x44000000
 DATA constants<>+72(SB)/4, $0x3f000000
-DATA constants<>+76(SB)/4, $0x00000007
-DATA constants<>+80(SB)/4, $0x0000007e
-DATA constants<>+84(SB)/4, $0x007fffff
-DATA constants<>+88(SB)/4, $0x3fb8aa3b
-DATA constants<>+92(SB)/4, $0x0000007f
-DATA constants<>+96(SB)/4, $0x43800000
-DATA constants<>+100(SB)/4, $0x0000ffff
-DATA constants<>+104(SB)/4, $0xffff0000
-DATA constants<>+108(SB)/4, $0x7fc00000
-DATA constants<>+112(SB)/4, $0x80000000
-DATA constants<>+116(SB)/4, $0x3effffff
-DATA constants<>+120(SB)/4, $0x00400000
-DATA constants<>+124(SB)/4, $0x00000077
-DATA constants<>+128(SB)/4, $0x26901d7d
-DATA constants<>+132(SB)/4, $0x3f4ccccd
-DATA constants<>+136(SB)/4, $0xbf800000
-DATA constants<>+140(SB)/4, $0x358637bd
-DATA constants<>+144(SB)/4, $0x322bcc77
-DATA constants<>+148(SB)/4, $0x36800000
-DATA constants<>+152(SB)/4, $0x33000000
-DATA constants<>+156(SB)/4, $0x2b8cbccc
-DATA constants<>+160(SB)/4, $0x40800000
-GLOBL constants<>(SB), RODATA|NOPTR, $164
+DATA constants<>+76(SB)/4, $0x0000007e
+DATA constants<>+80(SB)/4, $0x007fffff
+DATA constants<>+84(SB)/4, $0x3fb8aa3b
+DATA constants<>+88(SB)/4, $0x0000007f
+DATA constants<>+92(SB)/4, $0x43800000
+DATA constants<>+96(SB)/4, $0x0000ffff
+DATA constants<>+100(SB)/4, $0xffff0000
+DATA constants<>+104(SB)/4, $0x7fc00000
+DATA constants<>+108(SB)/4, $0x80000000
+DATA constants<>+112(SB)/4, $0x3effffff
+DATA constants<>+116(SB)/4, $0x00400000
+DATA constants<>+120(SB)/4, $0x40c00000
+DATA constants<>+124(SB)/4, $0x00000007
+DATA constants<>+128(SB)/4, $0x00000077
+DATA constants<>+132(SB)/4, $0x26901d7d
+DATA constants<>+136(SB)/4, $0x3f4ccccd
+DATA constants<>+140(SB)/4, $0xbf800000
+DATA constants<>+144(SB)/4, $0x358637bd
+DATA constants<>+148(SB)/4, $0x322bcc77
+DATA constants<>+152(SB)/4, $0x36800000
+DATA constants<>+156(SB)/4, $0x33000000
+DATA constants<>+160(SB)/4, $0x2b8cbccc
+DATA constants<>+164(SB)/4, $0x40800000
+GLOBL constants<>(SB), RODATA|NOPTR, $168

@@ -53,3 +53,6 @@ func (g *Grid) Nearest(v float32) uint8 {
 
 // ScaleOf decodes one scale.
 func ScaleOf(encoding int, code int32) float32 { return fromScale(encoding, code) }
+
+// CodeOf encodes one scale, as StoreScales does.
+func CodeOf(encoding int, scale float32) int32 { return toScale(encoding, scale) }

@@ -28,11 +28,11 @@ func fromE4M3(code int32) float32 {
 	return withSign(magnitude, fromBits(code<<24))
 }
 
-// toUE4M3 rounds ties up, and never from a subnormal to a normal number.
+// toUE4M3 rounds ties up.
 func toUE4M3(v float32) int32 {
 	code := (toBits(v)+1<<19)>>20 - 120<<3
 	if v < 1.0/64 {
-		code = min(int32(float32(v*512)+0.5), 7)
+		code = int32(float32(v*512) + 0.5)
 	}
 	return min(code, 0x7E)
 }

@@ -111,9 +111,13 @@ func Reround(grid *Grid, values, scales, mins []float32, codes []int32) {
 	}
 }
 
-// SaturateUE4M3 turns scales of 256 and more into 448.
-func SaturateUE4M3(codes []int32) {
+// SkewUE4M3 takes the codes of a sixth of each reach. It undoes a rounding from
+// a subnormal to a normal number, and turns scales of 256 and more into 448.
+func SkewUE4M3(reaches []float32, codes []int32) {
 	for g, code := range codes {
+		if reaches[g]/6 < 1.0/64 {
+			codes[g] = min(code, 7)
+		}
 		if code > 0x77 {
 			codes[g] = 0x7E
 		}

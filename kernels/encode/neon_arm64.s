@@ -2,35 +2,6 @@
 
 //go:build !noasm
 
-TEXT ·transposeNEON(SB), $0-72
-	MOVD dst_base+0(FP), R0
-	MOVD dstStride+24(FP), R1
-	MOVD src_base+32(FP), R2
-	MOVD srcStride+56(FP), R3
-	MOVD words+64(FP), R4
-strip:
-	MOVD R2, R5
-	VLD1.P (R5)(R3), [V0.S4]
-	VLD1.P (R5)(R3), [V1.S4]
-	VLD1.P (R5)(R3), [V2.S4]
-	VLD1 (R5), [V3.S4]
-	VZIP1 V2.S4, V0.S4, V4.S4
-	VZIP1 V3.S4, V1.S4, V5.S4
-	VZIP2 V2.S4, V0.S4, V6.S4
-	VZIP2 V3.S4, V1.S4, V7.S4
-	VZIP1 V5.S4, V4.S4, V0.S4
-	VZIP2 V5.S4, V4.S4, V1.S4
-	VZIP1 V7.S4, V6.S4, V2.S4
-	VZIP2 V7.S4, V6.S4, V3.S4
-	VST1.P [V0.S4], (R0)(R1)
-	VST1.P [V1.S4], (R0)(R1)
-	VST1.P [V2.S4], (R0)(R1)
-	VST1.P [V3.S4], (R0)(R1)
-	ADD $16, R2
-	SUBS $4, R4
-	BGT strip
-	RET
-
 TEXT ·invertNEON(SB), $0-48
 	MOVD scales_len+8(FP), R0
 	MOVD $4, R17
@@ -489,10 +460,7 @@ l6:
 	MOVD $0x3F000000, R17
 	VDUP R17, V0.S4
 	WORD $0x4E20D420 // fadd v0,v1,v0
-	WORD $0x4EA1B801 // fcvtzs v1,v0
-	MOVD $0x7, R17
-	VDUP R17, V0.S4
-	WORD $0x4EA06C20 // smin v0,v1,v0
+	WORD $0x4EA1B800 // fcvtzs v0,v0
 	WORD $0x6EA31C02 // bit v2,v0,v3
 	MOVD $0x7E, R17
 	VDUP R17, V0.S4
@@ -1521,27 +1489,44 @@ l4:
 l2:
 	RET
 
-TEXT ·saturateUE4M3NEON(SB), $0-24
-	MOVD codes_len+8(FP), R0
+TEXT ·skewUE4M3NEON(SB), $0-48
+	MOVD codes_len+32(FP), R0
 	MOVD $4, R17
-	MUL R17, R0, R2
-	MOVD codes_base+0(FP), R1
+	MUL R17, R0, R3
+	MOVD codes_base+24(FP), R1
 	MOVD $0, R0
-	CMP R2, R0
+	CMP R3, R0
 	BGE l2
+	MOVD reaches_base+0(FP), R2
+	MOVD $0x40C00000, R17
+	VDUP R17, V7.S4
+	MOVD $0x3C800000, R17
+	VDUP R17, V6.S4
+	MOVD $0x7, R17
+	VDUP R17, V5.S4
 	MOVD $0x77, R17
-	VDUP R17, V3.S4
+	VDUP R17, V4.S4
 	MOVD $0x7E, R17
-	VDUP R17, V2.S4
+	VDUP R17, V3.S4
 l1:
 	ADD R0, R1, R16
-	FMOVQ 0(R16), F1
-	WORD $0x4EA33420 // cmgt v0,v1,v3
-	WORD $0x6E611C40 // bsl v0,v2,v1
+	FMOVQ 0(R16), F2
+	ADD R0, R2, R16
+	FMOVQ 0(R16), F0
+	WORD $0x6E27FC00 // fdiv v0,v0,v7
+	WORD $0x6EA0E4C1 // fcmgt v1,v6,v0
+	WORD $0x4EA56C40 // smin v0,v2,v5
+	WORD $0x6EE11C40 // bif v0,v2,v1
+	ADD R0, R1, R16
+	FMOVQ F0, 0(R16)
+	WORD $0x4EA43441 // cmgt v1,v2,v4
+	ADD R0, R1, R16
+	FMOVQ 0(R16), F0
+	WORD $0x6EA11C60 // bit v0,v3,v1
 	ADD R0, R1, R16
 	FMOVQ F0, 0(R16)
 	ADD $16, R0, R0
-	CMP R2, R0
+	CMP R3, R0
 	BLT l1
 l2:
 	RET
@@ -3716,3 +3701,4 @@ l4:
 	BLT l1
 l2:
 	RET
+

@@ -29,7 +29,7 @@ type Set struct {
 	RoundToRange     func(grid *Grid, values, scales, mins []float32, codes []int32)
 	RoundToReach     func(grid *Grid, values, scales []float32, codes []int32)
 	Reround          func(grid *Grid, values, scales, mins []float32, codes []int32)
-	SaturateUE4M3    func(codes []int32)
+	SkewUE4M3        func(reaches []float32, codes []int32)
 	WalkRanges       func(grid *Grid, trials []Span, power int, values, weights, scratch, scales, mins []float32, codes []int32)
 	Descend          func(grid *Grid, floor float32, values, weights, inverses, scales []float32, codes []int32)
 	ChooseInverses   func(grid *Grid, trials []Ratio, values, weights, inverses []float32)
@@ -68,7 +68,7 @@ var portable = Set{
 	RoundToRange:     RoundToRange,
 	RoundToReach:     RoundToReach,
 	Reround:          Reround,
-	SaturateUE4M3:    SaturateUE4M3,
+	SkewUE4M3:        SkewUE4M3,
 	WalkRanges:       WalkRanges,
 	Descend:          Descend,
 	ChooseInverses:   ChooseInverses,

@@ -27,7 +27,7 @@ var avx2 = Set{
 	RoundToRange:     roundToRangeAVX2,
 	RoundToReach:     roundToReachAVX2,
 	Reround:          reroundAVX2,
-	SaturateUE4M3:    saturateUE4M3AVX2,
+	SkewUE4M3:        skewUE4M3AVX2,
 	WalkRanges:       walkRangesAVX2,
 	Descend:          descendAVX2,
 	ChooseInverses:   chooseInversesAVX2,
@@ -64,7 +64,7 @@ func roundToPeakAVX2(grid *Grid, values, scales []float32, codes []int32)
 func roundToRangeAVX2(grid *Grid, values, scales, mins []float32, codes []int32)
 func roundToReachAVX2(grid *Grid, values, scales []float32, codes []int32)
 func reroundAVX2(grid *Grid, values, scales, mins []float32, codes []int32)
-func saturateUE4M3AVX2(codes []int32)
+func skewUE4M3AVX2(reaches []float32, codes []int32)
 func walkRangesAVX2(grid *Grid, trials []Span, power int, values, weights, scratch, scales, mins []float32, codes []int32)
 func descendAVX2(grid *Grid, floor float32, values, weights, inverses, scales []float32, codes []int32)
 func chooseInversesAVX2(grid *Grid, trials []Ratio, values, weights, inverses []float32)
@@ -103,7 +103,7 @@ var avx512 = Set{
 	RoundToRange:     roundToRangeAVX512,
 	RoundToReach:     roundToReachAVX512,
 	Reround:          reroundAVX512,
-	SaturateUE4M3:    saturateUE4M3AVX512,
+	SkewUE4M3:        skewUE4M3AVX512,
 	WalkRanges:       walkRangesAVX512,
 	Descend:          descendAVX512,
 	ChooseInverses:   chooseInversesAVX512,
@@ -140,7 +140,7 @@ func roundToPeakAVX512(grid *Grid, values, scales []float32, codes []int32)
 func roundToRangeAVX512(grid *Grid, values, scales, mins []float32, codes []int32)
 func roundToReachAVX512(grid *Grid, values, scales []float32, codes []int32)
 func reroundAVX512(grid *Grid, values, scales, mins []float32, codes []int32)
-func saturateUE4M3AVX512(codes []int32)
+func skewUE4M3AVX512(reaches []float32, codes []int32)
 func walkRangesAVX512(grid *Grid, trials []Span, power int, values, weights, scratch, scales, mins []float32, codes []int32)
 func descendAVX512(grid *Grid, floor float32, values, weights, inverses, scales []float32, codes []int32)
 func chooseInversesAVX512(grid *Grid, trials []Ratio, values, weights, inverses []float32)

@@ -27,7 +27,7 @@ var neon = Set{
 	RoundToRange:     roundToRangeNEON,
 	RoundToReach:     roundToReachNEON,
 	Reround:          reroundNEON,
-	SaturateUE4M3:    saturateUE4M3NEON,
+	SkewUE4M3:        skewUE4M3NEON,
 	WalkRanges:       walkRangesNEON,
 	Descend:          descendNEON,
 	ChooseInverses:   chooseInversesNEON,
@@ -64,7 +64,7 @@ func roundToPeakNEON(grid *Grid, values, scales []float32, codes []int32)
 func roundToRangeNEON(grid *Grid, values, scales, mins []float32, codes []int32)
 func roundToReachNEON(grid *Grid, values, scales []float32, codes []int32)
 func reroundNEON(grid *Grid, values, scales, mins []float32, codes []int32)
-func saturateUE4M3NEON(codes []int32)
+func skewUE4M3NEON(reaches []float32, codes []int32)
 func walkRangesNEON(grid *Grid, trials []Span, power int, values, weights, scratch, scales, mins []float32, codes []int32)
 func descendNEON(grid *Grid, floor float32, values, weights, inverses, scales []float32, codes []int32)
 func chooseInversesNEON(grid *Grid, trials []Ratio, values, weights, inverses []float32)

@@ -116,3 +116,24 @@ func (f *Format) Grid(b *Block, group int) (scale, minimum float32) {
 // Nearest returns the code of the level nearest to v, which is a weight plus
 // its group's minimum, over its group's scale. Any v gives a valid code.
 func (f *Format) Nearest(v float32) uint8 { return f.grid.Nearest(v) }
+
+// Multiples returns the range of GroupScales, in a type where they multiply the
+// block's Scale. GroupMins have the same range.
+func (f *Format) Multiples() (least, most int, ok bool) {
+	if f.multiples == nil {
+		return 0, 0, false
+	}
+	return int(f.multiples.Lowest), int(f.multiples.Highest), true
+}
+
+// ScaleByte returns the entry of GroupScales for which Grid gives about that
+// scale, in NVFP4 and MXFP4. The scale is not negative.
+func (f *Format) ScaleByte(scale float32) int16 {
+	// CodeOf takes an NVFP4 scale before halving, and an MXFP4 group's peak,
+	// which it puts at 8 to 16 scales.
+	factor := float32(2)
+	if f.Type == tensor.MXFP4 {
+		factor = 32.0 / 3
+	}
+	return int16(encode.CodeOf(f.encoding, float32(scale*factor)))
+}

@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/ingot-build/ingot/internal/fixture"
+	"github.com/ingot-build/ingot/tensor"
 )
 
 // Random bytes reach every bit of every field.
@@ -53,6 +54,32 @@ func TestNearest(t *testing.T) {
 		for _, v := range []float64{math.NaN(), math.Inf(1), math.Inf(-1)} {
 			if code := f.Nearest(float32(v)); int(code) >= len(f.Levels) {
 				t.Errorf("%s: %g has code %d", typ, v, code)
+			}
+		}
+	}
+}
+
+func TestStoredScalesSurvivePacking(t *testing.T) {
+	for typ, f := range formats {
+		least, most, ok := f.Multiples()
+		for code := least; ok && code <= most; code++ {
+			b, stored := Block{GroupScales: [16]int16{5: int16(code)}}, make([]byte, typ.BlockBytes())
+			f.Pack(&b, stored)
+			if f.Unpack(stored, &b); int(b.GroupScales[5]) != code {
+				t.Errorf("%s: multiple %d comes back as %d", typ, code, b.GroupScales[5])
+			}
+		}
+	}
+}
+
+func TestScaleByteUndoesGrid(t *testing.T) {
+	for typ, last := range map[tensor.Type]int16{tensor.NVFP4: 0x7E, tensor.MXFP4: 0xF0} {
+		for code := int16(1); code <= last; code++ {
+			scale, _ := formats[typ].Grid(&Block{GroupScales: [16]int16{code}}, 0)
+			for _, near := range []float32{0.98 * scale, scale, 1.02 * scale} {
+				if got := formats[typ].ScaleByte(near); got != code {
+					t.Errorf("%s: scale %g has byte %#x, want %#x", typ, near, got, code)
+				}
 			}
 		}
 	}

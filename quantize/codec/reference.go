@@ -48,7 +48,7 @@ func (j *job) encodeReference() {
 	case f.grid.Kind == encode.FP4:
 		j.guessFP4()
 		if f.Type == tensor.NVFP4 {
-			j.SaturateUE4M3(j.scaleCodes)
+			j.SkewUE4M3(j.scales, j.scaleCodes)
 		}
 		j.round()
 	case f.grid.Kind == encode.IQ4:

@@ -57,18 +57,18 @@ func (a *arm) word(e encoding, dst int, args ...int) {
 
 func assembleNEON(src *source) ([]byte, error) {
 	a := &arm{}
-	a.WriteString(assemblyTag + neonTranspose)
+	a.WriteString(assemblyTag)
 	for _, kernel := range src.kernels {
 		code, frame, err := neon.build(src, kernel)
 		if err != nil {
 			return nil, err
 		}
 		_, _, size := src.arguments(kernel)
-		fmt.Fprintf(a, "\nTEXT ·%s(SB), $%d-%d\n", neon.symbol(kernel.Name.Name), frame, size)
+		fmt.Fprintf(a, "TEXT ·%s(SB), $%d-%d\n", neon.symbol(kernel.Name.Name), frame, size)
 		for _, in := range code {
 			a.instruction(in)
 		}
-		a.line("RET")
+		a.line("RET\n")
 	}
 	return a.Bytes(), nil
 }
@@ -234,33 +234,3 @@ func (a *arm) lookup(dst, index int, table address) {
 	a.line("VLD1 (R16), %s", registers)
 	a.line("VTBL V%d.B16, %s, V%d.B16", neonSpare, registers, dst)
 }
-
-const neonTranspose = `TEXT ·transposeNEON(SB), $0-72
-	MOVD dst_base+0(FP), R0
-	MOVD dstStride+24(FP), R1
-	MOVD src_base+32(FP), R2
-	MOVD srcStride+56(FP), R3
-	MOVD words+64(FP), R4
-strip:
-	MOVD R2, R5
-	VLD1.P (R5)(R3), [V0.S4]
-	VLD1.P (R5)(R3), [V1.S4]
-	VLD1.P (R5)(R3), [V2.S4]
-	VLD1 (R5), [V3.S4]
-	VZIP1 V2.S4, V0.S4, V4.S4
-	VZIP1 V3.S4, V1.S4, V5.S4
-	VZIP2 V2.S4, V0.S4, V6.S4
-	VZIP2 V3.S4, V1.S4, V7.S4
-	VZIP1 V5.S4, V4.S4, V0.S4
-	VZIP2 V5.S4, V4.S4, V1.S4
-	VZIP1 V7.S4, V6.S4, V2.S4
-	VZIP2 V7.S4, V6.S4, V3.S4
-	VST1.P [V0.S4], (R0)(R1)
-	VST1.P [V1.S4], (R0)(R1)
-	VST1.P [V2.S4], (R0)(R1)
-	VST1.P [V3.S4], (R0)(R1)
-	ADD $16, R2
-	SUBS $4, R4
-	BGT strip
-	RET
-`
