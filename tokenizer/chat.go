@@ -4,8 +4,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"regexp"
-	"strings"
 
 	"github.com/ardanlabs/jinja"
 	"github.com/parquet-go/jsonlite"
@@ -91,10 +89,6 @@ func (t *Tokenizer) templateValues(chat Chat) (values map[string]jinja.Value, er
 
 type template struct{ compiled *jinja.Template }
 
-// pythonFilters finds the filters that we replace: the library's own cannot be
-// overridden, and print numbers and keys differently from Python.
-var pythonFilters = regexp.MustCompile(`\|\s*(tojson|string)\b`)
-
 // compile compiles the template under the first of keys that is there.
 func (t *Tokenizer) compile(keys ...string) (*template, error) {
 	for _, key := range keys {
@@ -102,8 +96,7 @@ func (t *Tokenizer) compile(keys ...string) (*template, error) {
 		if !ok {
 			continue
 		}
-		source = strings.TrimSuffix(unixNewlines.Replace(source), "\n")
-		compiled, err := jinja.Compile(pythonFilters.ReplaceAllString(source, "|python_$1"))
+		compiled, err := jinja.Compile(asInPython(source))
 		if err != nil {
 			return nil, fmt.Errorf("chat template: %w", err)
 		}

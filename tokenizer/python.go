@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -14,6 +15,36 @@ import (
 	"github.com/ardanlabs/jinja"
 	"github.com/parquet-go/jsonlite"
 )
+
+const quoted = `"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'`
+
+var (
+	// Comments and raw blocks are matched so that what is in them is passed over.
+	tags = regexp.MustCompile(`(?s)\{#.*?#\}|\{%[-+]?\s*raw\b.*?endraw\s*[-+]?%\}|\{%(?:` + quoted + `|[^"'])*?%\}|` +
+		`\{\{(?:` + quoted + `|[^"'])*?\}\}+`)
+	stringLiterals = regexp.MustCompile(`(?s)` + quoted)
+	printedTag     = regexp.MustCompile(`(?s)^(\{\{[-+]?)(.*?)(-?\}\})$`)
+	pythonisms     = regexp.MustCompile(`(?s)` + quoted + `|\|\s*(?:tojson|string)\b|\bsameas\s+(?:true|false|none)\b`)
+)
+
+// asInPython rewrites a template so that the library renders it as jinja2 does.
+// The library's filters cannot be overridden, and it prints numbers, None and
+// objects in its own way.
+func asInPython(source string) string {
+	return tags.ReplaceAllStringFunc(strings.TrimSuffix(unixNewlines.Replace(source), "\n"), func(tag string) string {
+		code := stringLiterals.ReplaceAllString(tag, "")
+		if isRaw := strings.Count(code, "%}") > 1; isRaw || strings.Count(code, "{") != strings.Count(code, "}") {
+			return tag
+		}
+		tag = pythonisms.ReplaceAllStringFunc(tag, func(match string) string {
+			if filter, ok := strings.CutPrefix(match, "|"); ok {
+				return "|python_" + strings.TrimSpace(filter)
+			}
+			return strings.TrimPrefix(match, "sameas")
+		})
+		return printedTag.ReplaceAllString(tag, "$1 ($2)|python_string $3")
+	})
+}
 
 // today is what templates see as the date, so that prompts do not depend on the clock.
 var today = strings.NewReplacer(

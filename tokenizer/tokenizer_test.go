@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/json"
 	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 
@@ -54,4 +55,18 @@ func TestChatIDsEqualTransformers(t *testing.T) {
 			t.Errorf("decoded %q, which lacks %q", text, want.Prompt)
 		}
 	}
+}
+
+func readFile(tb testing.TB, path string) string {
+	tb.Helper()
+	data, err := os.ReadFile(path)
+	fixture.Must(tb, err)
+	return string(data)
+}
+
+func writeFile(tb testing.TB, dir, name, content string) string {
+	tb.Helper()
+	path := filepath.Join(dir, name)
+	fixture.Must(tb, os.WriteFile(path, []byte(content), 0o600))
+	return path
 }
