@@ -139,3 +139,14 @@ func (c *Corpus) Merge(other *Corpus) error {
 	}
 	return nil
 }
+
+// Complete reports whether a run has reached a budget and left out no turn on the way.
+func (c *Corpus) Complete(budget int) bool {
+	kept, _ := c.Split()
+	if len(c.Records) == 0 || Tokens(kept) < budget {
+		return false
+	}
+	last := c.Records[len(c.Records)-1].Turn
+	repeats, _ := slices.BinarySearch(c.Runs[0].Repeats, last)
+	return len(c.Records)+repeats == last+1
+}

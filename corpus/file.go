@@ -70,12 +70,15 @@ func Load(path string) (*Corpus, error) {
 	return c, errors.Join(err, file.Close())
 }
 
+// ErrNotCorpus means that a file does not start as a corpus does.
+var ErrNotCorpus = errors.New("not a corpus that ingot wrote")
+
 // Read reads a corpus's file, which errors call name.
 func Read(r io.Reader, name string) (*Corpus, error) {
 	decoder := json.NewDecoder(textfile.NewReader(r))
 	var header fileHeader
 	if err := decoder.Decode(&header); err != nil || header.Format != fileFormat {
-		return nil, fmt.Errorf("%s is not a corpus that ingot wrote", name)
+		return nil, fmt.Errorf("%s is %w", name, ErrNotCorpus)
 	}
 	if header.Version < 1 || header.Version > fileVersion {
 		return nil, fmt.Errorf("%s is a corpus of version %d, and this ingot reads up to %d: upgrade it", name, header.Version, fileVersion)

@@ -48,17 +48,18 @@ func Identify(model *tensor.Model, exact string) (Identity, error) {
 }
 
 // ErrOtherModel means that two models share a vocabulary and not their weights.
-var ErrOtherModel = errors.New("another model")
+var ErrOtherModel = errors.New("it is another model")
 
-// Check accepts other if it is the same model, in any quantization.
+// Check accepts other if it is the same model in any quantization, or if only the
+// tokenizer of one of them is known and that is the same.
 func (i Identity) Check(other Identity) error {
 	switch {
 	case i.Vocabulary != other.Vocabulary:
 		return fmt.Errorf("one vocabulary has %d tokens and the other %d", i.Vocabulary, other.Vocabulary)
 	case i.Tokens != other.Tokens:
 		return errors.New("the vocabularies have different tokens")
-	case i.Digest != "" && i.Digest == other.Digest, i.Norms != "" && i.Norms == other.Norms:
+	case i.Norms == "" || other.Norms == "" || i.Norms == other.Norms:
 		return nil
 	}
-	return fmt.Errorf("%w (%.12s, not %.12s)", ErrOtherModel, cmp.Or(i.Digest, i.Norms), cmp.Or(other.Digest, other.Norms))
+	return fmt.Errorf("%w, with other weights (sha256 %.12s)", ErrOtherModel, cmp.Or(other.Digest, other.Norms))
 }

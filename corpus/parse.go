@@ -73,7 +73,7 @@ func parsePrompt(row string) (prompt Prompt, err error) {
 	case jsonlite.String:
 		messages, err = userTurn(body.String(), record)
 	case jsonlite.Array:
-		messages, err = parseMessages(body)
+		messages, prompt.Answer, err = parseMessages(body)
 	default:
 		err = fmt.Errorf("a prompt is a string or a list of messages, not %.40s", body.JSON())
 	}
@@ -96,28 +96,31 @@ func userTurn(text string, record *jsonlite.Value) ([]json.RawMessage, error) {
 	return []json.RawMessage{tokenizer.Message("user", text)}, nil
 }
 
-// parseMessages leaves out the answers at the end, which the model is to give.
-func parseMessages(list *jsonlite.Value) ([]json.RawMessage, error) {
-	var messages []json.RawMessage
+// parseMessages leaves out the answers at the end, which the model is to give,
+// and returns the text of the first.
+func parseMessages(list *jsonlite.Value) (messages []json.RawMessage, answer string, err error) {
 	asked := 0
 	for item := range list.Array {
 		role := className(stringField(item, "role", "from"))
 		if role == "" {
-			return nil, fmt.Errorf(`message %d has no "role" or "from"`, len(messages)+1)
+			return nil, "", fmt.Errorf(`message %d has no "role" or "from"`, len(messages)+1)
 		}
 		role = cmp.Or(roleNames[role], role)
 		message, err := parseMessage(role, item)
 		if err != nil {
-			return nil, fmt.Errorf("message %d: %w", len(messages)+1, err)
+			return nil, "", fmt.Errorf("message %d: %w", len(messages)+1, err)
 		}
 		if messages = append(messages, message); role == "user" || role == "tool" {
 			asked = len(messages)
 		}
 	}
 	if asked == 0 {
-		return nil, errBlank
+		return nil, "", errBlank
 	}
-	return messages[:asked], nil
+	if asked < len(messages) {
+		answer, err = parseContent(field(list.Index(asked), "content", "value"))
+	}
+	return messages[:asked], answer, err
 }
 
 // parseMessage gives templates what servers give them: text for content, and an

@@ -21,6 +21,8 @@ type Prompt struct {
 	// Class groups prompts for weighting and for evidence.
 	Class string
 	Chat  tokenizer.Chat
+	// Answer is the reply that the source gave to the chat, if any. Generating ignores it.
+	Answer string
 }
 
 // key identifies a prompt by its content alone.
@@ -71,12 +73,13 @@ var pack embed.FS
 // Mixed names the whole built-in pack.
 const Mixed = "mixed"
 
-var packClasses = []string{"agentic", "chat", "code", "multilingual", "reasoning", "writing"}
+// BuiltinClasses are the parts of the built-in pack.
+var BuiltinClasses = []string{"agentic", "chat", "code", "multilingual", "reasoning", "writing"}
 
 // Builtin returns the built-in prompts: Mixed, or one class of them.
 func Builtin(name string) ([]Prompt, error) {
 	var prompts []Prompt
-	for _, class := range packClasses {
+	for _, class := range BuiltinClasses {
 		if !strings.EqualFold(name, Mixed) && !strings.EqualFold(name, class) {
 			continue
 		}
@@ -101,7 +104,7 @@ func Builtin(name string) ([]Prompt, error) {
 		}
 	}
 	if prompts == nil {
-		return nil, fmt.Errorf("no built-in prompts are called %q: use %s or %s", name, strings.Join(packClasses, ", "), Mixed)
+		return nil, fmt.Errorf("no built-in prompts are called %q: use %s or %s", name, strings.Join(BuiltinClasses, ", "), Mixed)
 	}
 	return prompts, nil
 }

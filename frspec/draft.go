@@ -90,14 +90,13 @@ func NewDraft(served *tensor.Model, options DraftOptions) (*Draft, error) {
 	if options.Layout == HeadOnly {
 		return gatherHead(served, options)
 	}
-	source := cmp.Or(options.Original, served)
-	model, err := extract(source, served)
+	source, how := cmp.Or(options.Original, served), options.Quantize
+	how.Type, how.Embeddings = cmp.Or(how.Type, "q4_k_m"), cmp.Or(how.Embeddings, "q5_k")
+	how.Output, how.Requantize = cmp.Or(how.Output, "nvfp4"), true
+	model, err := extract(source, served, how.Embeddings)
 	if err != nil {
 		return nil, err
 	}
-	how := options.Quantize
-	how.Type, how.Embeddings = cmp.Or(how.Type, "q4_k_m"), cmp.Or(how.Embeddings, "q5_k")
-	how.Output, how.Requantize = cmp.Or(how.Output, "nvfp4"), true
 	if options.Layout == Masked {
 		how.Engine = cmp.Or(how.Engine, "memra")
 		if err := mask(model, source, options); err != nil {
@@ -140,7 +139,7 @@ func withScale(model *tensor.Model, name, as string) []tensor.Tensor {
 
 // extract takes the MTP blocks and what surrounds them from source. The metadata
 // is the served model's, which a draft has to agree with.
-func extract(source, served *tensor.Model) (*tensor.Model, error) {
+func extract(source, served *tensor.Model, embeddingType string) (*tensor.Model, error) {
 	trunk, _ := source.Blocks()
 	model := &tensor.Model{Metadata: slices.Clone(served.Metadata)}
 	for _, t := range source.Tensors {
@@ -148,11 +147,19 @@ func extract(source, served *tensor.Model) (*tensor.Model, error) {
 			model.Tensors = append(model.Tensors, t)
 		}
 	}
-	if _, declared := served.Blocks(); declared == 0 || len(model.Tensors) == 0 {
+	if _, declared := served.Blocks(); declared == 0 {
 		return nil, errors.New("the model has no MTP head to draft with: add one with ingot graft")
 	}
+	if len(model.Tensors) == 0 {
+		return nil, errors.New("the MTP head's tensors are missing from the model, or from its original: add them with ingot graft")
+	}
 	for _, name := range []string{embeddingName, "output_norm.weight", outputName} {
-		model.Tensors = append(model.Tensors, withScale(source, name, name)...)
+		from := source
+		// Copying the largest tensor saves most of the work.
+		if t, _ := served.Tensor(name); name == embeddingName && strings.EqualFold(t.Type.String(), embeddingType) {
+			from = served
+		}
+		model.Tensors = append(model.Tensors, withScale(from, name, name)...)
 	}
 	return model, nil
 }

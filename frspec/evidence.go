@@ -45,7 +45,7 @@ func Measure(c *corpus.Corpus, ranks Ranks, top int, model *tensor.Model) *Evide
 		return nil
 	}
 	vocabulary := len(ranks)
-	byCounts, byID := byScore(countOutputs(kept, vocabulary)), lowestIDs(vocabulary)
+	byCounts, byID := byScore(countOutputs(kept, vocabulary)), LowestIDs(vocabulary)
 	cover := func(counts []int, top int) Coverage {
 		total := hits(counts, byID)
 		share := func(ranks Ranks) float64 { return float64(hits(counts, ranks[:top])) / float64(max(total, 1)) }

@@ -19,6 +19,12 @@ import (
 // MapName names the tensor that maps a draft's rows to token ids.
 const MapName = "d2t"
 
+// The suffixes that the text form and SGLang's add to the name of the GGUF form.
+const (
+	TextSuffix  = ".txt"
+	TorchSuffix = ".pt"
+)
+
 // Ranks are token ids, the most frequent first.
 type Ranks []int32
 
@@ -86,6 +92,9 @@ func ParseMapType(name string) (tensor.Type, error) {
 // ReadRanks reads the text form, or the d2t of any GGUF file, for a model with
 // the given number of tokens. If top is not 0, it returns the first top ids.
 func ReadRanks(file tensor.File, vocabulary, top int) (Ranks, error) {
+	if top < 0 {
+		return nil, fmt.Errorf("top is %d: use a count above 0", top)
+	}
 	list := rankList{vocabulary: vocabulary, places: map[int32]int{}}
 	magic := make([]byte, 4)
 	if _, err := file.ReadAt(magic, 0); err != nil && !errors.Is(err, io.EOF) {

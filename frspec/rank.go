@@ -76,12 +76,13 @@ func massScores(mass *corpus.Mass) []float64 {
 
 // byScore puts the highest score first, and the lowest id among equals.
 func byScore[T cmp.Ordered](scores []T) Ranks {
-	ranks := lowestIDs(len(scores))
+	ranks := LowestIDs(len(scores))
 	slices.SortFunc(ranks, func(a, b int32) int { return cmp.Or(cmp.Compare(scores[b], scores[a]), cmp.Compare(a, b)) })
 	return ranks
 }
 
-func lowestIDs(n int) Ranks {
+// LowestIDs returns the ids from 0 to n-1.
+func LowestIDs(n int) Ranks {
 	ranks := make(Ranks, n)
 	for id := range ranks {
 		ranks[id] = int32(id)

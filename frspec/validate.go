@@ -3,6 +3,7 @@ package frspec
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"time"
 
@@ -39,6 +40,12 @@ type Validation struct {
 	Verdict Verdict `json:"verdict"`
 }
 
+// String gives the verdict and what it rests on.
+func (v *Validation) String() string {
+	return fmt.Sprintf("%s: trimming changes speed by %+.1f%% at K = %d on %d held-out prompts, hidden states %s\n  trimmed: %s\n  full:    %s",
+		v.Verdict, 100*v.Gain, v.K, v.Prompts, v.Hidden, v.Trimmed, v.Full)
+}
+
 // An Arm is one side of a Validation. Speeds are in tokens a second.
 type Arm struct {
 	Rows       int     `json:"rows"`
@@ -46,6 +53,10 @@ type Arm struct {
 	Median     float64 `json:"median"`
 	Slowest    float64 `json:"slowest"`
 	Fastest    float64 `json:"fastest"`
+}
+
+func (a Arm) String() string {
+	return fmt.Sprintf("%d rows, %.1f%% accepted, %.0f tokens/s (%.0f to %.0f over %d rounds)", a.Rows, 100*a.Acceptance, a.Median, a.Slowest, a.Fastest, validationRounds)
 }
 
 type contender struct {

@@ -14,7 +14,7 @@ import (
 // Options describes the model that a checkpoint's tokenizer belongs to.
 type Options struct {
 	// Rows is the number of rows in the embedding. A shorter tokenizer is
-	// padded, and a longer one is refused.
+	// padded, and a longer one is refused. 0 takes config.json's vocab_size.
 	Rows int
 	// Architecture is GGUF's name for the model, such as "llama" or "gemma3".
 	Architecture string
@@ -38,6 +38,13 @@ func FromCheckpoint(folder tensor.Folder, options Options) (tensor.Metadata, err
 }
 
 func fromCheckpoint(folder tensor.Folder, options Options) (tensor.Metadata, error) {
+	var model modelConfig
+	if err := readJSON(folder, "config.json", &model); err != nil {
+		return nil, err
+	}
+	if sizes := model.numbers("vocab_size"); options.Rows == 0 && len(sizes) > 0 {
+		options.Rows = sizes[0]
+	}
 	if options.Rows < 1 || options.Rows > maxTokens {
 		return nil, fmt.Errorf("the embedding has %d rows, and a vocabulary may have 1 to %d", options.Rows, maxTokens)
 	}
@@ -81,9 +88,7 @@ func fromCheckpoint(folder tensor.Folder, options Options) (tensor.Metadata, err
 	if spec != nil && len(spec.merges) > 0 && !spec.model.ByteFallback {
 		metadata.Set(keyMerges, spec.merges)
 	}
-	if err := setRoles(&metadata, folder, spec, config, options.Rows); err != nil {
-		return nil, err
-	}
+	setRoles(&metadata, model, spec, config, options.Rows)
 	if err := setTemplates(&metadata, folder, config); err != nil {
 		return nil, err
 	}

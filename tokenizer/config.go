@@ -83,14 +83,23 @@ func (c *config) specialTokens() map[string]bool {
 	return named
 }
 
+// A modelConfig is config.json.
+type modelConfig map[string]json.RawMessage
+
+// numbers returns a field's value at the top level and then in text_config, where it has one.
+func (m modelConfig) numbers(field string) (values []int) {
+	text, _ := as[modelConfig](m["text_config"])
+	for _, fields := range []modelConfig{m, text} {
+		if value, ok := as[int](fields[field]); ok {
+			values = append(values, value)
+		}
+	}
+	return values
+}
+
 // setRoles takes each role's token from the tokenizer, or else from config.json,
 // and records which of them surround a text.
-func setRoles(metadata *tensor.Metadata, folder tensor.Folder, spec *spec, config *config, rows int) error {
-	var model map[string]json.RawMessage
-	if err := readJSON(folder, "config.json", &model); err != nil {
-		return err
-	}
-	text, _ := as[map[string]json.RawMessage](model["text_config"])
+func setRoles(metadata *tensor.Metadata, model modelConfig, spec *spec, config *config, rows int) {
 	added := config.addedTokens()
 	var leading string
 	adds := map[string]bool{}
@@ -107,11 +116,7 @@ func setRoles(metadata *tensor.Metadata, folder tensor.Folder, spec *spec, confi
 		if i := slices.IndexFunc(added, func(t addedToken) bool { return t.Content == name }); i >= 0 {
 			ids = append(ids, added[i].ID)
 		}
-		for _, fields := range []map[string]json.RawMessage{model, text} {
-			if id, ok := as[int](fields[role.name+"_token_id"]); ok {
-				ids = append(ids, id)
-			}
-		}
+		ids = append(ids, model.numbers(role.name+"_token_id")...)
 		if i := slices.IndexFunc(ids, func(id int) bool { return id >= 0 && id < rows }); i >= 0 {
 			metadata.Set(role.key, uint32(ids[i]))
 		}
@@ -126,7 +131,6 @@ func setRoles(metadata *tensor.Metadata, folder tensor.Folder, spec *spec, confi
 			metadata.Set(keyPrefix+field, add)
 		}
 	}
-	return nil
 }
 
 type namedTemplate struct {
