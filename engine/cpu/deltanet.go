@@ -16,8 +16,9 @@ const (
 	pastRows = backend.DeltaConvTaps - 1
 )
 
-// deltaNet is one layer's states. A slot holds each value head's matrix, then the
-// last pastRows inputs of each band: the deltaSize channels of one head of q, k or v.
+// deltaNet is one layer's states. A slot holds each value head's matrix, in
+// strips of columns, then the last pastRows inputs of each band: the
+// deltaSize channels of one head of q, k or v.
 type deltaNet struct {
 	*allocation
 	backend.DeltaNetConfig
@@ -40,8 +41,8 @@ func (d *deltaNet) slot(slot int32) []float32 {
 	return matrix.View[float32](d.bytes[int64(slot)*d.SlotBytes():])
 }
 
-func (d *deltaNet) state(slot int32, head int) []float32 {
-	return d.slot(slot)[head*stateValues:][:stateValues]
+func (d *deltaNet) strip(slot int32, head, col int) []float32 {
+	return d.slot(slot)[head*stateValues+col*deltaSize:]
 }
 
 func (d *deltaNet) past(slot int32, band int) []float32 {
@@ -81,37 +82,61 @@ func (b *Backend) hasSlots(d *deltaNet) bool {
 // runKeyHead runs a span through one key head and the value heads that read it.
 func (b *Backend) runKeyHead(w *worker, d *deltaNet, out, in view, span *backend.Span, keyHead int) {
 	size := span.Rows * deltaSize
-	space := w.floats[0].take(3 * size)
-	queries, keys, values := space[:size], space[size:2*size], space[2*size:]
-	b.convolve(w, queries, d, in, span, keyHead)
-	b.convolve(w, keys, d, in, span, d.KeyHeads+keyHead)
+	space := w.floats[0].take(3*size + 2*span.Rows)
+	t := deltaTokens{space[:size], space[size:], space[2*size:], space[3*size:], space[3*size+span.Rows:]}
+	b.convolve(w, t.queries, d, in, span, keyHead)
+	b.convolve(w, t.keys, d, in, span, d.KeyHeads+keyHead)
 	for at := 0; at < size; at += deltaSize {
-		b.scaleToLength(queries[at:][:deltaSize], 1/math.Sqrt(deltaSize), d.Epsilon)
-		b.scaleToLength(keys[at:][:deltaSize], 1, d.Epsilon)
+		b.scaleToLength(t.queries[at:][:deltaSize], 1/math.Sqrt(deltaSize), d.Epsilon)
+		b.scaleToLength(t.keys[at:][:deltaSize], 1, d.Epsilon)
 	}
 	for head := keyHead; head < d.ValueHeads; head += d.KeyHeads {
-		b.convolve(w, values, d, in, span, 2*d.KeyHeads+head)
-		working := w.floats[1].take(stateValues)
-		state := working
-		if span.Position == 0 {
-			clear(state)
-		} else {
-			state = d.state(span.Load, head)
+		b.convolve(w, t.values, d, in, span, 2*d.KeyHeads+head)
+		for row := range span.Rows {
+			gates := in.row(row)[d.Channels()+d.ValueHeads*deltaSize:]
+			t.betas[row] = matrix.Sigmoid(gates[head])
+			t.decays[row] = float32(math.Exp(float64(d.A[head]) * softplus(float64(gates[d.ValueHeads+head]+d.TimeBias[head]))))
+		}
+		for col := 0; col < deltaSize; col += b.kernels.DeltaStrip {
+			b.recur(w, d, &t, span, head, col)
 		}
 		for row := range span.Rows {
-			next, at := working, row*deltaSize
-			if i := row - (span.Rows - len(span.Store)); i >= 0 {
-				next = d.state(span.Store[i], head)
-			}
-			gates, result := in.row(row)[d.Channels():], out.row(row)[head*deltaSize:][:deltaSize]
-			beta, alpha := gates[d.ValueHeads*deltaSize+head], gates[d.ValueHeads*(deltaSize+1)+head]
-			decay := math.Exp(float64(d.A[head]) * softplus(float64(alpha+d.TimeBias[head])))
-			b.kernels.DeltaStep(result, next, state, queries[at:], keys[at:], values[at:], float32(decay), matrix.Sigmoid(beta))
+			result := t.values[row*deltaSize:][:deltaSize]
 			b.kernels.Normalize(result, result, d.Norm, d.Epsilon)
-			b.kernels.MulSiLU(result, gates[head*deltaSize:][:deltaSize], result)
-			state = next
+			b.kernels.MulSiLU(out.row(row)[head*deltaSize:], in.row(row)[d.Channels()+head*deltaSize:][:deltaSize], result)
 		}
 	}
+}
+
+// deltaTokens is what one head takes from each row of a span.
+type deltaTokens struct{ queries, keys, values, decays, betas []float32 }
+
+// recur takes one strip of a head's state through all rows, which keeps it in the
+// first cache. The outputs replace the values.
+func (b *Backend) recur(w *worker, d *deltaNet, t *deltaTokens, span *backend.Span, head, col int) {
+	working := w.floats[1].take(b.kernels.DeltaStrip * deltaSize)
+	state := working
+	if span.Position == 0 {
+		clear(state)
+	} else {
+		state = d.strip(span.Load, head, col)
+	}
+	for row := range span.Rows {
+		next, at := working, row*deltaSize
+		if slot, ok := storedAfter(span, row); ok {
+			next = d.strip(slot, head, col)
+		}
+		b.kernels.DeltaStep(t.values[at+col:], next, state, t.queries[at:], t.keys[at:], t.values[at+col:], t.decays[row], t.betas[row], row == 0)
+		state = next
+	}
+}
+
+// storedAfter returns the slot that takes the state after a row, if one does.
+func storedAfter(span *backend.Span, row int) (slot int32, ok bool) {
+	if i := row - (span.Rows - len(span.Store)); i >= 0 {
+		return span.Store[i], true
+	}
+	return 0, false
 }
 
 func softplus(x float64) float64 { return max(x, 0) + math.Log1p(math.Exp(-math.Abs(x))) }
@@ -133,9 +158,9 @@ func (b *Backend) convolve(w *worker, dst []float32, d *deltaNet, in view, span 
 	for row := range span.Rows {
 		window = [...][]float32{window[1], window[2], window[3], in.row(row)[band*deltaSize:]}
 		b.kernels.Convolve(dst[row*deltaSize:][:deltaSize], taps, window)
-		if i := row - (span.Rows - len(span.Store)); i >= 0 {
+		if slot, ok := storedAfter(span, row); ok {
 			for age, x := range window[1:] {
-				copy(d.past(span.Store[i], band)[age*deltaSize:], x[:deltaSize])
+				copy(d.past(slot, band)[age*deltaSize:], x[:deltaSize])
 			}
 		}
 	}

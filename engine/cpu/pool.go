@@ -15,6 +15,7 @@ const patience = 60 * time.Microsecond
 // A worker is one thread's working space.
 type worker struct {
 	floats [5]buffer[float32]
+	ids    buffer[int32]
 	halves buffer[uint16]
 	bytes  buffer[byte]
 }

@@ -1,6 +1,7 @@
 package cpu
 
 import (
+	"cmp"
 	"math"
 	"slices"
 
@@ -26,109 +27,94 @@ func (b *Backend) sample(w *worker, logits []float32, draw backend.Draw) int {
 	case draw.Temperature <= 0:
 		return b.kernels.Find(logits, top)
 	}
-	c := candidates{b, w, logits, top, min(1/draw.Temperature, math.MaxFloat32)}
-	floor := minusInfinity
+	coldness := min(1/draw.Temperature, math.MaxFloat32)
+	var ids []int32
 	if k := int(draw.TopK); k > 0 && k < len(logits) {
-		floor = c.kthLargest(k)
+		ids, logits = b.keep(w, nil, logits, b.kthLargest(w, logits, k))
 	}
+	weights := w.floats[1].take(len(logits))
+	total := b.kernels.Exp(weights, logits, top, coldness)
 	if draw.TopP > 0 && draw.TopP < 1 {
-		floor = c.nucleus(floor, float64(draw.TopP))
+		// Tokens below this weight cannot make up the excluded share between them.
+		negligible := (1 - float64(draw.TopP)) * total / float64(2*len(logits))
+		ids, logits = b.keep(w, ids, logits, top+float32(math.Log(negligible))/coldness)
+		b.kernels.Exp(weights, logits, top, coldness)
+		ids, logits = b.keep(w, ids, logits, nucleusFloor(logits, weights, float64(draw.TopP)*total))
+		total = b.kernels.Exp(weights, logits, top, coldness)
 	}
-	weights, total := c.weigh(c.atLeast(floor))
-	chosen := 0
-	for i, sum := 0, 0.0; i < len(weights) && sum <= float64(draw.Uniform)*total; i++ {
+	chosen, target := 0, float64(draw.Uniform)*total
+	for i, sum := 0, 0.0; i < len(logits) && sum <= target; i++ {
 		if weights[i] > 0 {
 			chosen, sum = i, sum+float64(weights[i])
 		}
 	}
-	if len(weights) == len(logits) {
-		return chosen
-	}
-	id := -1
-	for range chosen + 1 {
-		id = c.next(id, floor)
-	}
-	return id
+	return pick(ids, chosen)
 }
 
-// candidates narrows down one row of logits. A set of candidates is all logits
-// from some floor up.
-type candidates struct {
-	*Backend
-	worker *worker
-	logits []float32
-	// top is the largest logit, and coldness 1/temperature.
-	top, coldness float32
-}
-
-// next returns the first candidate after id, or the number of logits.
-func (c candidates) next(id int, floor float32) int {
-	return id + 1 + c.kernels.Find(c.logits[id+1:], floor)
-}
-
-// atLeast returns the candidates in order of id, until it is called again.
-func (c candidates) atLeast(floor float32) []float32 {
-	if floor == minusInfinity {
-		return c.logits
+// keep returns the candidates from floor up, in order. It may overwrite an earlier result.
+func (b *Backend) keep(w *worker, ids []int32, logits []float32, floor float32) ([]int32, []float32) {
+	const burst = 32
+	keptIDs, kept, n := w.ids.take(len(logits)), w.floats[0].take(len(logits)), 0
+	for i := b.kernels.Find(logits, floor); i < len(logits); i += b.kernels.Find(logits[i:], floor) {
+		// Where candidates are dense, a loop without branches beats searching.
+		for end := min(i+burst, len(logits)); i < end; i++ {
+			keptIDs[n], kept[n] = int32(pick(ids, i)), logits[i]
+			n += oneIf(logits[i] >= floor)
+		}
 	}
-	kept := c.worker.floats[0].take(len(c.logits))[:0]
-	for id := c.next(-1, floor); id < len(c.logits); id = c.next(id, floor) {
-		kept = append(kept, c.logits[id])
-	}
-	return kept
+	return keptIDs[:n], kept[:n]
 }
 
-// weigh returns unnormalized probabilities, until it is called again.
-func (c candidates) weigh(logits []float32) (weights []float32, total float64) {
-	weights = c.worker.floats[1].take(len(logits))
-	return weights, c.kernels.Exp(weights, logits, c.top, c.coldness)
+func oneIf(condition bool) int {
+	if condition {
+		return 1
+	}
+	return 0
 }
 
 // kthLargest collects the logits above a floor, and raises the floor whenever it has 2k.
-func (c candidates) kthLargest(k int) float32 {
-	kept := c.worker.floats[0].take(2 * k)[:0]
+func (b *Backend) kthLargest(w *worker, logits []float32, k int) float32 {
+	kept := w.floats[0].take(2 * k)[:0]
 	trim := func() float32 {
 		slices.Sort(kept)
 		kept = append(kept[:0], kept[len(kept)-k:]...)
 		return kept[0]
 	}
 	floor := minusInfinity
-	for id := c.next(-1, floor); id < len(c.logits); id = c.next(id, floor) {
-		if kept = append(kept, c.logits[id]); len(kept) == 2*k {
-			floor = math.Nextafter32(trim(), c.top)
+	for i := 0; i < len(logits); i += 1 + b.kernels.Find(logits[i+1:], floor) {
+		if kept = append(kept, logits[i]); len(kept) == 2*k {
+			floor = math.Nextafter32(trim(), math.MaxFloat32)
 		}
 	}
 	return trim()
 }
 
-// nucleus raises floor as far as leaves that share of the candidates' probability.
-// It sorts only the logits in the narrow band where that point lies.
-func (c candidates) nucleus(floor float32, share float64) float32 {
-	_, total := c.weigh(c.atLeast(floor))
-	low, high, above := floor, float32(math.Inf(1)), 0.0
-	for depth := float32(1); depth < 64; depth *= 1.5 {
-		trial := max(c.top-depth/c.coldness, floor)
-		_, mass := c.weigh(c.atLeast(trial))
-		if mass >= share*total {
-			low = trial
-			break
-		}
-		high, above = trial, mass
+// nucleusFloor returns the highest logit from which up the weights reach mass. A
+// histogram finds the narrow band that it lies in, so only that band is sorted.
+func nucleusFloor(logits, weights []float32, mass float64) float32 {
+	// A bin is an exponent and five bits of a weight, which is at most 1.
+	const shift, lastBin = 18, 1023
+	binOf := func(weight float32) uint32 { return min((0x3F800000-math.Float32bits(weight))>>shift, lastBin) }
+	var bins [lastBin + 1]float64
+	for _, weight := range weights[:len(logits)] {
+		bins[binOf(weight)] += float64(weight)
 	}
-	band := c.worker.floats[2].take(len(c.logits))[:0]
-	for _, logit := range c.atLeast(low) {
-		if logit < high {
-			band = append(band, logit)
-		}
+	bin := uint32(0)
+	for ; bin < lastBin && bins[bin] < mass; bin++ {
+		mass -= bins[bin]
 	}
-	slices.Sort(band)
-	weights, _ := c.weigh(band)
-	for i, weight := range slices.Backward(weights) {
-		if above += float64(weight); above >= share*total {
-			return band[i]
+	var band []int
+	for i, weight := range weights[:len(logits)] {
+		if binOf(weight) == bin {
+			band = append(band, i)
 		}
 	}
-	return low
+	slices.SortFunc(band, func(i, j int) int { return cmp.Compare(logits[j], logits[i]) })
+	floor := minusInfinity
+	for i := 0; i < len(band) && mass > 0; i++ {
+		floor, mass = logits[band[i]], mass-float64(weights[band[i]])
+	}
+	return floor
 }
 
 // AddSoftmax implements backend.Sampling.

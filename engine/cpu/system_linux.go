@@ -34,18 +34,20 @@ func availableIn(root fs.FS) int64 {
 	kilobytes, _ := numberAfter(root, "proc/meminfo", "MemAvailable:")
 	available := kilobytes << 10
 	groups, _ := fs.ReadFile(root, "proc/self/cgroup")
-	_, group, _ := strings.Cut("\n"+string(groups), "\n0::")
-	group, _, _ = strings.Cut(group, "\n")
-	for group = path.Join("/", group); ; group = path.Dir(group) {
-		dir := path.Join("sys/fs/cgroup", group)
-		if limit, ok := numberAfter(root, dir+"/memory.max", ""); ok {
-			used, _ := numberAfter(root, dir+"/memory.stat", "anon ")
-			available = min(available, max(limit-used, 0))
-		}
-		if group == "/" {
-			return available
+	for _, version := range []struct{ label, mount, limit, used string }{
+		{"\n0::", "sys/fs/cgroup", "memory.max", "anon "},
+		{":memory:", "sys/fs/cgroup/memory", "memory.limit_in_bytes", "total_rss "},
+	} {
+		_, group, _ := strings.Cut("\n"+string(groups), version.label)
+		group, _, _ = strings.Cut(group, "\n")
+		for dir := path.Join(version.mount, group); strings.HasPrefix(dir, version.mount); dir = path.Dir(dir) {
+			if limit, ok := numberAfter(root, path.Join(dir, version.limit), ""); ok {
+				used, _ := numberAfter(root, path.Join(dir, "memory.stat"), version.used)
+				available = min(available, max(limit-used, 0))
+			}
 		}
 	}
+	return available
 }
 
 // numberAfter reads the number that follows label at the start of a line.

@@ -51,7 +51,7 @@ func (s *Set) useAVX2() {
 	s.blocks[shape{4, 1, NestedScales, false, true, true}] = mulIQ4XSAVX2
 	s.blocks[shape{4, 1, E8M0Scales, false, true, false}] = mulMXFP4AVX2
 	s.blocks[shape{4, 2, E4M3Scales, false, true, false}] = mulNVFP4AVX2
-	s.deltaStrip = 32
+	s.DeltaStrip = 32
 	s.delta = deltaAVX2
 	s.transpose = transposeAVX2
 	s.quantize = quantizeAVX2
@@ -112,7 +112,7 @@ func (s *Set) useAVX512() {
 	s.blocks[shape{4, 1, NestedScales, false, true, true}] = mulIQ4XSAVX512
 	s.blocks[shape{4, 1, E8M0Scales, false, true, false}] = mulMXFP4AVX512
 	s.blocks[shape{4, 2, E4M3Scales, false, true, false}] = mulNVFP4AVX512
-	s.deltaStrip = 64
+	s.DeltaStrip = 64
 	s.delta = deltaAVX512
 }
 
@@ -246,7 +246,7 @@ func mulMXFP4AVX2(c []float32, cStride int, x []Run, rows int, panel []byte, lev
 func mulNVFP4AVX2(c []float32, cStride int, x []Run, rows int, panel []byte, levels *[256]uint8)
 
 //go:noescape
-func deltaAVX2(out, next, state, query, key, value []float32, decay, beta float32)
+func deltaAVX2(out, next, state, query, key, value []float32, decay, beta float32, ahead int)
 
 //go:noescape
 func transposeAVX2(dst []uint32, dstStride int, src []uint32, srcStride, cols int)
@@ -408,4 +408,4 @@ func mulMXFP4AVX512(c []float32, cStride int, x []Run, rows int, panel []byte, l
 func mulNVFP4AVX512(c []float32, cStride int, x []Run, rows int, panel []byte, levels *[256]uint8)
 
 //go:noescape
-func deltaAVX512(out, next, state, query, key, value []float32, decay, beta float32)
+func deltaAVX512(out, next, state, query, key, value []float32, decay, beta float32, ahead int)

@@ -36,7 +36,7 @@ func (s *Set) useNEON() {
 	s.floats[BrainPairs][5] = mulBrainPairsx6NEON
 	s.transpose = transposeNEON
 	s.delta = deltaNEON
-	s.deltaStrip = 32
+	s.DeltaStrip = 32
 	s.quantize = quantizeNEON
 }
 
@@ -149,7 +149,7 @@ func mulBrainPairsx6NEON(c []float32, cStride int, a []float32, aStride int, b [
 func transposeNEON(dst []uint32, dstStride int, src []uint32, srcStride, cols int)
 
 //go:noescape
-func deltaNEON(out, next, state, query, key, value []float32, decay, beta float32)
+func deltaNEON(out, next, state, query, key, value []float32, decay, beta float32, ahead int)
 
 //go:noescape
 func quantizeNEON(dst []Run, stride int, x []float32, c *correction)

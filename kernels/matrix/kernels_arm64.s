@@ -2199,7 +2199,7 @@ columns:
 	BGT columns
 	RET
 
-TEXT ·deltaNEON(SB), NOSPLIT, $0-152
+TEXT ·deltaNEON(SB), NOSPLIT, $0-160
 	VMOVI $0, V0.B16
 	VMOVI $0, V1.B16
 	VMOVI $0, V2.B16

@@ -181,7 +181,7 @@ func (l *Layout) Put(panel []byte, lane, col int, b *Block) {
 
 func (l *Layout) putGroups(panel []byte, at, lane int, b *Block, run int) int {
 	for _, scale := range b.GroupScales[run*l.groups:][:l.groups] {
-		if l.scales == E4M3Scales {
+		if l.scales == E4M3Scales && scale >= 0x7F {
 			scale = scale & 0x7F % 0x7F // 0x7F stands for zero.
 		}
 		panel[at+lane] = uint8(scale)

@@ -18,6 +18,8 @@ type Set struct {
 	// FloatPanel and BlockPanel are the numbers of outputs that float and
 	// quantized weights interleave.
 	FloatPanel, BlockPanel int
+	// DeltaStrip is the number of columns that DeltaStep takes.
+	DeltaStrip int
 	// HasCoarse says that the set multiplies Coarse panels, at twice the rate of others.
 	HasCoarse bool
 
@@ -30,8 +32,7 @@ type Set struct {
 	quantize   func(dst []Run, stride int, x []float32, correction *correction)
 	// unsignedBytes says that block kernels take 8-bit levels as 0 to 255.
 	unsignedBytes bool
-	deltaStrip    int
-	delta         func(out, next, state, query, key, value []float32, decay, beta float32)
+	delta         func(out, next, state, query, key, value []float32, decay, beta float32, ahead int)
 }
 
 var sets = append(vectorSets(), portable())
@@ -46,7 +47,7 @@ func portable() *Set {
 	s := &Set{
 		Name: "portable", FloatPanel: portablePanel, BlockPanel: portableBlockPanel,
 		vectorKernels: portableVectors, transpose: transposeEight, quantize: quantize,
-		deltaStrip: portablePanel, delta: delta,
+		DeltaStrip: portablePanel, delta: delta,
 	}
 	for element := range Coarse {
 		for rows := range tileRows {

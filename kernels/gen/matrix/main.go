@@ -35,7 +35,7 @@ var signatures = map[string]string{
 	"transpose":  "(dst []uint32, dstStride int, src []uint32, srcStride, cols int)",
 	"blocks":     "(c []float32, cStride int, x []Run, rows int, panel []byte, levels *[256]uint8)",
 	"quantize":   "(dst []Run, stride int, x []float32, c *correction)",
-	"delta":      "(out, next, state, query, key, value []float32, decay, beta float32)",
+	"delta":      "(out, next, state, query, key, value []float32, decay, beta float32, ahead int)",
 }
 
 func main() {

@@ -80,7 +80,7 @@ func (a *arm) transpose() {
 func (a *arm) delta() {
 	const size, vectors = 128, 8
 	const change, sums, cells, decay, beta, key, query = 0, 8, 16, 24, 25, 26, 27
-	a.set("s.deltaStrip = %d", 4*vectors)
+	a.set("s.DeltaStrip = %d", 4*vectors)
 	all := func(move func(pointer string, first, count int), pointer string, first int) {
 		move(pointer, first, 4)
 		move(pointer, first+4, 4)

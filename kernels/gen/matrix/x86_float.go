@@ -142,16 +142,17 @@ func (k isa) transpose() {
 }
 
 // delta advances a strip of a DeltaNet state, four vectors wide, in two passes of
-// which the second hits the cache. Both fetch the strip after it.
+// which the second hits the cache. Between them they fetch another strip.
 func (k isa) delta() {
 	const size, vectors = 128, 4
 	line := vectors * k.bytes
-	k.set("s.deltaStrip = %d", vectors*k.lanes())
+	k.set("s.DeltaStrip = %d", vectors*k.lanes())
 	k.kernel("delta", "delta", func() {
 		out, next, state, query, key, value := base("out"), base("next"), base("state"), base("query"), base("key"), base("value")
 		change, sum := k.v, func(j int) reg.VecPhysical { return k.v(vectors + j) }
 		decay, keyValue, queryValue, cell := k.v(8), k.v(9), k.v(10), k.v(11)
-		coming := clone(state)
+		coming := integer("ahead")
+		asm.ADDQ(state, coming)
 		pass := func(label string, start, step func(j int)) {
 			i, from := asm.GP64(), clone(state)
 			asm.XORQ(i, i)
@@ -160,7 +161,7 @@ func (k isa) delta() {
 			}
 			asm.Label(label)
 			for offset := 0; offset < line/2; offset += 64 {
-				asm.PREFETCHT1(at(coming, size*line+offset))
+				asm.PREFETCHT1(at(coming, offset))
 			}
 			asm.VBROADCASTSS(at(key, 0).Idx(i, 4), keyValue)
 			if label == "update" {
