@@ -1,0 +1,73 @@
+package quantize_test
+
+import (
+	"bytes"
+	"os"
+	"slices"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+
+	"github.com/ingot-build/ingot/gguf"
+	"github.com/ingot-build/ingot/internal/fixture"
+	"github.com/ingot-build/ingot/quantize"
+	"github.com/ingot-build/ingot/tensor"
+)
+
+func TestBudget(t *testing.T) {
+	const tender, numb, fixed = "blk.1.ffn_up.weight", "blk.0.ffn_up.weight", "blk.0.attn_q.weight"
+	model := synthetic(t, "llama", nil)
+	for _, target := range []quantize.Target{{FileBytes: 1_100_000}, {Bits: 5}} {
+		budget, err := quantize.NewBudget(model, quantize.Options{Engine: "memra", Rules: []string{fixed + "=bf16"}}, target)
+		fixture.Must(t, err)
+		_, names, err := budget.Probe()
+		fixture.Must(t, err)
+		divergences := map[string]float64{}
+		for _, name := range names {
+			divergences[name] = 1
+		}
+		divergences[tender], divergences[numb] = 1e5, 0
+		chosen, err := budget.Choose(t.Context(), divergences)
+		fixture.Must(t, err)
+
+		// The rules alone pin the choice.
+		rules, err := quantize.ReadRules(tensor.NewFile("types.txt", quantize.FormatRules(chosen)))
+		fixture.Must(t, err)
+		plan := mustPlan(t, model, quantize.Options{Type: chosen.Type, Rules: rules})
+		for name, want := range map[string]tensor.Type{tender: tensor.Q8_0, numb: tensor.Q3K, fixed: tensor.BF16} {
+			if w, _ := plan.Model.Tensor(name); w.Type != want {
+				t.Errorf("%v: %s is %s, want %s", target, name, w.Type, want)
+			}
+		}
+		for _, plan := range []*quantize.Plan{plan, mustPlan(t, model, budget.Guess())} {
+			file, err := gguf.Plan(plan.Model)
+			fixture.Must(t, err)
+			if used := min(float64(file.Size)/float64(target.FileBytes), plan.BitsPerWeight()/target.Bits); used > 1 || used < 0.98 {
+				t.Errorf("%v: the file takes %g of it", target, used)
+			}
+		}
+	}
+	_, err := quantize.NewBudget(model, quantize.Options{}, quantize.Target{FileBytes: 5000})
+	wantError(t, err, "the narrowest types need")
+}
+
+func TestRuleFiles(t *testing.T) {
+	clean, err := os.ReadFile("testdata/v1.types.txt")
+	fixture.Must(t, err)
+	want := []string{`^token_embd\.weight$=q5_k`, `^blk\.(0|1)\.attn_v\.weight$=q6_k`}
+	for _, data := range [][]byte{clean, slices.Concat([]byte("\xEF\xBB\xBF"), bytes.ReplaceAll(clean, []byte("\n"), []byte(" \r\n\r\n")))} {
+		rules, err := quantize.ReadRules(tensor.NewFile("types.txt", data))
+		fixture.Must(t, err)
+		if diff := cmp.Diff(want, rules); diff != "" {
+			t.Error(diff)
+		}
+	}
+	for message, data := range map[string][]byte{
+		"version 2":      bytes.Replace(clean, []byte("version 1"), []byte("version 2"), 1),
+		"no type rules":  []byte("\n# nothing\n"),
+		"save it as UTF": []byte("caf\xE9=q8_0"),
+	} {
+		_, err := quantize.ReadRules(tensor.NewFile("types.txt", data))
+		wantError(t, err, message)
+	}
+}
