@@ -30,17 +30,23 @@ type scan struct {
 	err  error
 }
 
-// scanFile reads a file once. Its own digest and its tensors' digests run side
-// by side on the same buffers. The receipts must be in order and not overlap.
-func scanFile(ctx context.Context, file tensor.File, receipts []Tensor, progress func(int64)) scan {
+// scanFile reads a file once. Its own digest and its tensors' digests run on the
+// same buffers: side by side, or paired on one core. The receipts must be in
+// order and not overlap.
+func scanFile(ctx context.Context, file tensor.File, receipts []Tensor, paired bool, progress func(int64)) scan {
 	whole, parts := digest.New(), &tensorHasher{receipts: receipts, sum: digest.New()}
+	if paired {
+		parts.whole = whole
+	}
 	free := make(chan []byte, scanChunks)
 	toWhole, toParts := make(chan []byte, scanChunks), make(chan []byte, scanChunks)
 	var hashers sync.WaitGroup
 	hashers.Go(func() {
 		defer close(toParts)
 		for chunk := range toWhole {
-			whole.Write(chunk)
+			if !paired {
+				whole.Write(chunk)
+			}
 			toParts <- chunk
 		}
 	})
@@ -75,10 +81,11 @@ func scanFile(ctx context.Context, file tensor.File, receipts []Tensor, progress
 // A tensorHasher cuts a file's bytes into header, tensors and padding.
 type tensorHasher struct {
 	receipts []Tensor
-	sum      hash.Hash
-	offset   int64
-	digests  []string
-	dirt     int64
+	// whole, if set, gets every byte too.
+	sum, whole hash.Hash
+	offset     int64
+	digests    []string
+	dirt       int64
 }
 
 func (h *tensorHasher) add(data []byte) {
@@ -86,7 +93,11 @@ func (h *tensorHasher) add(data []byte) {
 		t := h.receipts[len(h.digests)]
 		data = h.skip(data, t.Offset-h.offset)
 		n := min(int64(len(data)), t.Offset+t.Size-h.offset)
-		h.sum.Write(data[:n])
+		if h.whole != nil {
+			digest.WriteBoth(h.sum, h.whole, data[:n])
+		} else {
+			h.sum.Write(data[:n])
+		}
 		data, h.offset = data[n:], h.offset+n
 		if h.offset < t.Offset+t.Size {
 			return
@@ -104,6 +115,9 @@ func (h *tensorHasher) skip(data []byte, n int64) []byte {
 		if i := slices.IndexFunc(data[:n], func(b byte) bool { return b != 0 }); i >= 0 {
 			h.dirt = h.offset + int64(i)
 		}
+	}
+	if h.whole != nil {
+		h.whole.Write(data[:n])
 	}
 	h.offset += n
 	return data[n:]

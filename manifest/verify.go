@@ -8,9 +8,11 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"runtime"
 	"slices"
 	"strings"
 
+	"github.com/ingot-build/ingot/internal/digest"
 	"github.com/ingot-build/ingot/internal/parallel"
 	"github.com/ingot-build/ingot/tensor"
 )
@@ -127,7 +129,9 @@ func scanAll(ctx context.Context, folder tensor.Folder, names []string, outputs 
 	}
 	return scans, parallel.For(ctx, len(order), func(job int) error {
 		i := order[job]
-		scans[i] = scanFile(ctx, files[i], outputs[names[i]].Tensors, progress)
+		// Pairing is slower and cheaper: it pays unless the file's share of the cores is above two.
+		paired := digest.Paired && int64(runtime.GOMAXPROCS(0))*files[i].Size() <= 2*total
+		scans[i] = scanFile(ctx, files[i], outputs[names[i]].Tensors, paired, progress)
 		return ctx.Err()
 	})
 }

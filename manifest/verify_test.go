@@ -166,8 +166,13 @@ func TestEveryFlippedByteIsCaughtAndLocated(t *testing.T) {
 }
 
 func TestTensorsAcrossChunks(t *testing.T) {
-	folder, _ := smallBuild(t, scanChunkBytes/4-16, 1, scanChunkBytes*scanChunks/4+5, 7)
-	wantFailure(t, folder.verify(t, "", VerifyOptions{}), "")
+	folder, m := smallBuild(t, scanChunkBytes/4-16, 1, scanChunkBytes*scanChunks/4+5, 7)
+	for _, paired := range []bool{false, true} {
+		found := scanFile(t.Context(), tensor.NewFile("", folder["model.gguf"]), m.Outputs[0].Tensors, paired, func(int64) {})
+		if found.sha256 != m.Outputs[0].SHA256 || len(found.tensors) != 4 || changed(found, m.Outputs[0]) != nil {
+			t.Errorf("paired %v: got %+v", paired, found)
+		}
+	}
 	folder["model.gguf"][scanChunks*scanChunkBytes]++
 	wantFailure(t, folder.verify(t, "", VerifyOptions{}), "1 tensor changed: t2")
 	folder["model.gguf"] = folder["model.gguf"][:1000]
