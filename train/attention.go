@@ -95,10 +95,10 @@ func (n *network) attend(y, u, turns backend.Matrix, v view) backward {
 	n.device.Rotate(q, turns, 1)
 
 	mixed, gated := n.take(q.Rows, size), n.take(q.Rows, size)
-	for _, g := range v.groups {
-		mark := n.arenaMark
-		n.gemm(backend.Product{C: g.of(mixed, heads), A: n.attentionShares(q, v, g), B: v.seen(v.values, g, size)})
-		n.release(mark)
+	shares := make([]backend.Matrix, len(v.groups))
+	for i, g := range v.groups {
+		shares[i] = n.attentionShares(q, v, g)
+		n.gemm(backend.Product{C: g.of(mixed, heads), A: shares[i], B: v.seen(v.values, g, size)})
 	}
 	n.device.Gate(gated, gate, mixed)
 	joined := gated.Reshape(u.Rows, heads*size)
@@ -108,8 +108,8 @@ func (n *network) attend(y, u, turns backend.Matrix, v view) backward {
 		n.linearBackward(joined, dy, joined, wo, replace)
 		n.device.GateBackward(gate, mixed, gated, false)
 		dq := gated
-		for _, g := range v.groups {
-			n.groupBackward(dq, mixed, q, v, g)
+		for i, g := range v.groups {
+			n.groupBackward(dq, mixed, q, shares[i], v, g)
 		}
 		n.device.Rotate(dq, turns, -1)
 		n.normBackward(dq, raw, "attn_q_norm", none)
@@ -121,7 +121,6 @@ func (n *network) attend(y, u, turns backend.Matrix, v view) backward {
 func (n *network) scoreScale() float32 { return float32(1 / math.Sqrt(float64(n.Attention.HeadSize))) }
 
 // attentionShares returns how much each of a group's queries takes from each key.
-// They are too many to keep, so the backward pass makes them again.
 func (n *network) attentionShares(q backend.Matrix, v view, g group) backend.Matrix {
 	queries, keys := g.of(q, q.Rows/v.anchors), v.seen(v.keys, g, q.Cols)
 	shares := n.takePadded(queries.Rows, keys.Rows)
@@ -130,10 +129,9 @@ func (n *network) attentionShares(q backend.Matrix, v view, g group) backend.Mat
 	return shares
 }
 
-func (n *network) groupBackward(dq, dMixed, q backend.Matrix, v view, g group) {
+func (n *network) groupBackward(dq, dMixed, q, shares backend.Matrix, v view, g group) {
 	defer n.release(n.arenaMark)
 	heads, size := q.Rows/v.anchors, q.Cols
-	shares := n.attentionShares(q, v, g)
 	dScores := n.takePadded(shares.Rows, shares.Cols)
 	n.gemm(backend.Product{C: v.seen(v.dValues, g, size), A: shares, TransposeA: true, B: g.of(dMixed, heads), Beta: add})
 	n.gemm(backend.Product{C: dScores, A: g.of(dMixed, heads), B: v.seen(v.values, g, size), TransposeB: true})

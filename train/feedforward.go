@@ -36,17 +36,10 @@ func (n *network) swiGLUWeights(suffix string) swiGLUWeights {
 
 func (n *network) swiGLU(dst, x backend.Matrix, w swiGLUWeights, mode float32) backward {
 	gate, up := n.linear(x, w.gate), n.linear(x, w.up)
-	// The product is the block's widest matrix, so it is made twice and not kept.
-	product := func() backend.Matrix {
-		hidden := n.take(gate.Rows, gate.Cols)
-		n.device.Evaluate(hidden, backend.Input{X: gate, Up: up})
-		return hidden
-	}
-	defer n.release(n.arenaMark)
-	n.multiply(dst, product(), w.down, mode)
+	hidden := n.take(gate.Rows, gate.Cols)
+	n.device.Evaluate(hidden, backend.Input{X: gate, Up: up})
+	n.multiply(dst, hidden, w.down, mode)
 	return func(dx, dy backend.Matrix, mode float32) {
-		defer n.release(n.arenaMark)
-		hidden := product()
 		n.linearBackward(hidden, dy, hidden, w.down, replace)
 		n.device.GateBackward(gate, up, hidden, true)
 		n.linearBackward(dx, gate, x, w.gate, mode)

@@ -53,7 +53,20 @@ func eachCase(t *testing.T, test func(t *testing.T, device, name string, model *
 	}
 }
 
-// Moving a weight a little along its gradient must change the loss by the
+// keepSteepest zeroes all but a gradient's largest entries and returns their sum of
+// squares. A step spread over every weight would vanish in a GPU's 16-bit products.
+func keepSteepest(gradient []float32) (squares float64) {
+	floor := max(slices.Max(gradient), -slices.Min(gradient)) / 2
+	for i, g := range gradient {
+		if -floor < g && g < floor {
+			gradient[i] = 0
+		}
+		squares += float64(gradient[i]) * float64(gradient[i])
+	}
+	return squares
+}
+
+// Moving weights a little along their gradient must change the loss by the
 // gradient's length times the distance.
 func TestGradientsMatchFiniteDifferences(t *testing.T) {
 	eachCase(t, func(t *testing.T, device, name string, model *tensor.Model, hidden engine.Convention) {
@@ -66,10 +79,7 @@ func TestGradientsMatchFiniteDifferences(t *testing.T) {
 		for name, gradient := range gradients {
 			weight := tr.weights[name].value
 			original := tr.values(weight)
-			var squares float64
-			for _, g := range gradient {
-				squares += float64(g) * float64(g)
-			}
+			squares := keepSteepest(gradient)
 			// The step is small, so that no router changes its choice.
 			const change = 2e-4
 			lossAt := func(direction float64) float64 {

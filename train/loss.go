@@ -5,6 +5,10 @@ import "github.com/ingot-build/ingot/engine/backend"
 // logitValues bounds the logits that exist at once.
 const logitValues = 1 << 27
 
+// teacherTemperature sharpens the trunk's distribution, since a draft is only ever
+// the head's first choice.
+const teacherTemperature = 0.5
+
 // eachChunk visits runs of anchors whose logits over that many tokens fit in memory.
 func (t *trainer) eachChunk(anchors, tokens int, visit func(first, n int)) {
 	defer t.release(t.arenaMark)
@@ -88,5 +92,3 @@ func (t *trainer) differentiate(b *batch, scored []int32) float64 {
 	t.unroll(r, dOutputs)
 	return t.sum(losses) / float64(count)
 }
-
-var teacherTemperature float32 = 1

@@ -27,26 +27,8 @@ func BenchmarkSteps(b *testing.B) {
 	if count, _ := cuda.Count(); count == 0 {
 		b.Skip("there is no GPU")
 	}
-	const prompt, output, sequences = 64, 256, 12 * 20
-	folder := synth.Must(b, "9b")
-	model, random := enginetest.Convert(b, folder), rand.New(rand.NewPCG(1, 2))
-	job := Job{Head: model, Trunk: model, Dir: b.TempDir(), Options: Options{Epochs: 1}}
-	for i := range sequences + 1 {
-		tokens := make([]int32, prompt+output)
-		for i := range tokens {
-			tokens[i] = random.Int32N(20000)
-		}
-		job.Examples = append(job.Examples, Example{tokens[:prompt], tokens[prompt:], i == sequences})
-	}
-	embedding, _ := model.Tensor("token_embd.weight")
-	states, err := embedding.Slice(0, (sequences+1)*(prompt+output)).ReadAll()
-	fixture.Must(b, err)
-	fixture.Must(b, os.WriteFile(filepath.Join(job.Dir, statesName), states, 0o600))
-	config, err := tensor.ReadFile(folder, "config.json")
-	fixture.Must(b, err)
-	fixture.Must(b, os.WriteFile(filepath.Join(job.Dir, "config.json"), config, 0o600))
-
-	for _, vocabulary := range []int{32768, int(embedding.RowCount())} {
+	job := randomJob(b)
+	for _, vocabulary := range []int{32768, 248320} {
 		b.Run(fmt.Sprint("vocabulary ", vocabulary), func(b *testing.B) {
 			job.Vocabulary = vocabulary
 			for b.Loop() {
@@ -81,4 +63,28 @@ func timeSteps(b *testing.B, job Job) {
 	b.ReportMetric(float64(tokens)/time.Since(start).Seconds(), "tokens/s")
 	b.ReportMetric(float64(free-device.FreeBytes())/1e9, "GB")
 	fixture.Must(b, t.close())
+}
+
+// randomJob has its hidden states and the config.json ready in its folder.
+func randomJob(b *testing.B) Job {
+	const prompt, output, sequences = 64, 256, 12 * 20
+	folder := synth.Must(b, "9b")
+	model, random := enginetest.Convert(b, folder), rand.New(rand.NewPCG(1, 2))
+	job := Job{Head: model, Trunk: model, Dir: b.TempDir(), Options: Options{Epochs: 1}}
+	for i := range sequences + 1 {
+		tokens := make([]int32, prompt+output)
+		for i := range tokens {
+			tokens[i] = random.Int32N(20000)
+		}
+		job.Examples = append(job.Examples, Example{tokens[:prompt], tokens[prompt:], i == sequences})
+	}
+	embedding, _ := model.Tensor("token_embd.weight")
+	states, err := embedding.Slice(0, (sequences+1)*(prompt+output)).ReadAll()
+	fixture.Must(b, err)
+	fixture.Must(b, os.WriteFile(filepath.Join(job.Dir, statesName), states, 0o600))
+	config, err := tensor.ReadFile(folder, "config.json")
+	fixture.Must(b, err)
+	fixture.Must(b, os.WriteFile(filepath.Join(job.Dir, "config.json"), config, 0o600))
+
+	return job
 }

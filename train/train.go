@@ -148,7 +148,7 @@ func newTrainer(device backend.Backend, job Job) (*trainer, error) {
 	t.network = network{device: trains, Geometry: g, arena: arena{device: device}, coarse: true}
 	if engine.IsGPU(device) {
 		// A GPU would rather multiply masked scores than launch more products.
-		t.groupRows = 1024
+		t.groupRows = 768
 	}
 	for _, example := range job.Examples {
 		switch s := newSequence(example); {
