@@ -10,8 +10,12 @@ import (
 	"golang.org/x/sync/errgroup"
 )
 
-// MaxK is the most tokens that one step drafts.
-const MaxK = 16
+const (
+	// DefaultK is the number of tokens that servers draft a step.
+	DefaultK = 3
+	// MaxK is the most that the engine drafts.
+	MaxK = 16
+)
 
 // A Request is one sequence to continue.
 type Request struct {

@@ -110,14 +110,11 @@ func (r *runner) totalRuns() int {
 	return 4 + 2*len(r.Heads)*len(r.K)
 }
 
-// summaryK is the draft length that servers use by default.
-const summaryK = 3
-
 // Summary is a few lines on a report whose checks all held.
 func (r *Report) Summary() []string {
 	lines := []string{fmt.Sprintf("%d checks passed on %s", len(r.Checks), r.Device)}
 	for _, s := range r.Sweeps {
-		if s.K == summaryK && !s.Sampled {
+		if s.K == engine.DefaultK && !s.Sampled {
 			lines = append(lines, fmt.Sprintf("%s head: %.1f%% of %d drafts accepted, %.2f tokens a step (greedy, K = %d, %s)",
 				s.Head, 100*s.Acceptance, s.Drafts, s.TokensPerStep, s.K, s.Hidden))
 		}

@@ -29,7 +29,8 @@ type Subject struct {
 	// Draft is a draft file. Ranks trim the model's own head, and default to the draft's.
 	Draft *tensor.Model
 	Ranks []int32
-	// Prompts are spread over, so that every class of them is met.
+	// Prompts are spread over, so that every class of them is met. They default
+	// to the built-in ones.
 	Prompts []corpus.Prompt
 }
 
@@ -52,6 +53,11 @@ func (s *Settings) Prepare(subject Subject) (options Options, err error) {
 		return options, err
 	}
 	options.Stop = words.EndOfGeneration()
+	if subject.Prompts == nil {
+		if subject.Prompts, err = corpus.Builtin(corpus.Mixed); err != nil {
+			return options, err
+		}
+	}
 	count := min(s.Count, 2*len(subject.Prompts))
 	for i := range count {
 		prompt, raw := subject.Prompts[i*len(subject.Prompts)/count], i%2 == 1

@@ -42,7 +42,7 @@ type work struct {
 	Writes []string
 	// Previews holds stand-ins for Writes, so that later stages can be planned
 	// before Run. Without one, they get errPending.
-	Previews map[string][]byte
+	Previews []plannedFile
 	// Device is set by a stage that does not run on the build's device.
 	Device string
 

@@ -127,9 +127,12 @@ func (k *ranker) budget(e *engine.Engine) int {
 }
 
 // pin makes the stage one that runs, with the lowest ids standing in until it has.
-func (k *ranker) pin(run func(context.Context, *runner) error) (err error) {
+func (k *ranker) pin(run func(context.Context, *runner) error) error {
 	k.work.Run, k.work.Writes = run, k.names
-	k.work.Previews, err = k.files(frspec.LowestIDs(k.Top))
+	previews, err := k.files(frspec.LowestIDs(k.Top))
+	for _, name := range k.names {
+		k.work.Previews = append(k.work.Previews, dataFile(name, previews[name]))
+	}
 	return err
 }
 

@@ -164,11 +164,10 @@ func (s *step) input() (input, error) {
 }
 
 func (s *step) openPlanned(name string) (tensor.File, error) {
-	if i := slices.IndexFunc(s.files, func(f plannedFile) bool { return f.Name == name }); i >= 0 {
-		return unwrittenFile{s.files[i].File, name}, nil
-	}
-	if preview, ok := s.work.Previews[name]; ok {
-		return tensor.NewFile(name, preview), nil
+	for _, f := range slices.Concat(s.files, s.work.Previews) {
+		if f.Name == name {
+			return unwrittenFile{f.File, name}, nil
+		}
 	}
 	return nil, errPending
 }

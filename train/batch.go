@@ -1,26 +1,29 @@
 package train
 
-import "github.com/ingot-build/ingot/engine/backend"
+import (
+	"github.com/ingot-build/ingot/corpus"
+	"github.com/ingot-build/ingot/engine/backend"
+)
 
 // window is the most tokens of a sequence that the head attends to in training,
 // where scores take memory by its square. The trunk still reads all of them.
 const window = 2048
 
-// A sequence is the end of an example, as the head sees it. Head row i takes the
+// A sequence is the end of an answer, as the head sees it. Head row i takes the
 // trunk's state at i and token i+1, and predicts token i+2. An anchor is a row
 // from which drafting would start: its token is one that the model generated.
 type sequence struct {
-	// whole is the example's prompt and output; tokens is its last window.
+	// whole is the prompt and the output; tokens is its last window.
 	whole, tokens []int32
 	firstAnchor   int
 	// firstState is the row of the state file for tokens[0].
 	firstState int
 }
 
-func newSequence(e Example) sequence {
-	whole := append(append([]int32(nil), e.Prompt...), e.Output...)
+func newSequence(answer corpus.Record) sequence {
+	whole := answer.IDs()
 	skipped := max(len(whole)-window, 0)
-	return sequence{whole: whole, tokens: whole[skipped:], firstAnchor: max(len(e.Prompt)-skipped-1, 0)}
+	return sequence{whole: whole, tokens: whole[skipped:], firstAnchor: max(len(answer.Prompt)-skipped-1, 0)}
 }
 
 func (s sequence) rows() int    { return len(s.tokens) - 2 }

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/ingot-build/ingot/corpus"
 	"github.com/ingot-build/ingot/engine"
 	"github.com/ingot-build/ingot/engine/backend"
 	"github.com/ingot-build/ingot/engine/enginetest"
@@ -14,18 +15,18 @@ import (
 )
 
 // examples are a model's reference generations; the last is held out.
-func examples(t *testing.T, name string, count, tokens int) (all []Example) {
+func examples(t *testing.T, name string, count, tokens int) (all []corpus.Record) {
 	t.Helper()
 	for i, g := range enginetest.Expected(t, name)[:count] {
-		all = append(all, Example{Prompt: g.Prompt, Output: g.Tokens[:min(tokens-i, len(g.Tokens))], HeldOut: i == count-1})
+		all = append(all, corpus.Record{Prompt: g.Prompt, Output: g.Tokens[:min(tokens-i, len(g.Tokens))], HeldOut: i == count-1})
 	}
 	return all
 }
 
 // start returns a trainer that computes in float32, and its one batch.
-func start(t *testing.T, device string, model *tensor.Model, examples []Example, options Options) (*trainer, *batch) {
+func start(t *testing.T, device string, model *tensor.Model, examples []corpus.Record, options Options) (*trainer, *batch) {
 	t.Helper()
-	tr, err := newTrainer(enginetest.Open(t, device), Job{Options: options, Head: model, Trunk: model, Examples: examples, Dir: t.TempDir()})
+	tr, err := newTrainer(enginetest.Open(t, device), Job{Options: options, Head: model, Trunk: model, Answers: examples, Dir: t.TempDir()})
 	fixture.Must(t, err)
 	t.Cleanup(func() { fixture.Must(t, tr.close()) })
 	// Two sequences share a group, and the third has its own.

@@ -22,19 +22,14 @@ const MaxDepth = 8
 
 // Options are the choices that change a trained head. Zero takes the default.
 type Options struct {
-	// Depth is how many tokens a chain drafts.
-	Depth  int `json:"depth"`
-	Epochs int `json:"epochs"`
-	// BatchTokens is the most tokens, prompts included, of one step.
-	BatchTokens int `json:"batch_tokens"`
-	// LearningRate is the schedule's peak. Its default falls with the model's width.
-	LearningRate float64 `json:"learning_rate"`
-	WeightDecay  float64 `json:"weight_decay"`
-	// Vocabulary is the least number of tokens that a step's softmax runs over.
-	Vocabulary int               `json:"vocabulary"`
-	Loss       Loss              `json:"loss"`
-	Hidden     engine.Convention `json:"hidden"`
-	Seed       uint64            `json:"seed"`
+	Depth        int               `json:"depth,omitempty" jsonschema:"how many tokens a chain drafts; 3 by default"`
+	Epochs       int               `json:"epochs,omitempty" jsonschema:"passes over the corpus; 3 by default"`
+	BatchTokens  int               `json:"batch_tokens,omitempty" jsonschema:"the most tokens of one step, prompts included; 4096 by default"`
+	LearningRate float64           `json:"learning_rate,omitempty" jsonschema:"the schedule's peak; by default 0.1024 over the model's width"`
+	WeightDecay  float64           `json:"weight_decay,omitempty" jsonschema:"AdamW's weight decay; none by default"`
+	Vocabulary   int               `json:"vocabulary,omitempty" jsonschema:"the least number of tokens that a step's softmax runs over; 32768 by default"`
+	Loss         Loss              `json:"loss,omitempty" jsonschema:"distill, the default, or cross-entropy"`
+	Hidden       engine.Convention `json:"hidden,omitempty" jsonschema:"the hidden state that the head takes: after-norm, or before-norm, which is the default for memra"`
 }
 
 // rateTimesWidth gives 5e-5 at width 2048, the rate of a published 35B run.

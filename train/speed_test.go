@@ -12,6 +12,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/ingot-build/ingot/corpus"
 	"github.com/ingot-build/ingot/engine/cuda"
 	"github.com/ingot-build/ingot/engine/enginetest"
 	"github.com/ingot-build/ingot/internal/fixture"
@@ -76,7 +77,7 @@ func randomJob(b *testing.B) Job {
 		for i := range tokens {
 			tokens[i] = random.Int32N(20000)
 		}
-		job.Examples = append(job.Examples, Example{tokens[:prompt], tokens[prompt:], i == sequences})
+		job.Answers = append(job.Answers, corpus.Record{Prompt: tokens[:prompt], Output: tokens[prompt:], HeldOut: i == sequences})
 	}
 	embedding, _ := model.Tensor("token_embd.weight")
 	states, err := embedding.Slice(0, (sequences+1)*(prompt+output)).ReadAll()

@@ -10,17 +10,11 @@ import (
 	"slices"
 	"time"
 
+	"github.com/ingot-build/ingot/corpus"
 	"github.com/ingot-build/ingot/engine"
 	"github.com/ingot-build/ingot/engine/backend"
 	"github.com/ingot-build/ingot/tensor"
 )
-
-// An Example is a prompt and the trunk's answer to it.
-type Example struct {
-	Prompt, Output []int32
-	// HeldOut examples are scored and never trained on.
-	HeldOut bool
-}
 
 // A Job is one training run.
 type Job struct {
@@ -28,7 +22,10 @@ type Job struct {
 	// Head is the model whose MTP block training starts from, best unquantized.
 	// Trunk gives the hidden states, embeddings and output matrix, best as served.
 	Head, Trunk *tensor.Model
-	Examples    []Example
+	// Answers are the trunk's own. Those that are held out are scored, never trained on.
+	Answers []corpus.Record
+	// Seed orders the answers.
+	Seed uint64
 	// Dir takes the trunk's hidden states and a checkpoint. A run goes on from what
 	// it finds there, so no other job may share it.
 	Dir string
@@ -65,6 +62,15 @@ type Report struct {
 	Losses []float32 `json:"losses"`
 	Before Score     `json:"before"`
 	After  Score     `json:"after"`
+}
+
+// Summary is a few lines on the run.
+func (r *Report) Summary() []string {
+	return []string{
+		fmt.Sprintf("trained on %d tokens for %d steps, hidden states %s", r.TrainedTokens, len(r.Losses), r.Hidden),
+		fmt.Sprintf("held-out top-1 by depth went from %.3f to %.3f, and chained acceptance from %.3f to %.3f",
+			r.Before.Top1, r.After.Top1, r.Before.Acceptance, r.After.Acceptance),
+	}
 }
 
 // ErrWorse marks a run whose head drafts worse than it did before.
@@ -150,10 +156,10 @@ func newTrainer(device backend.Backend, job Job) (*trainer, error) {
 		// A GPU would rather multiply masked scores than launch more products.
 		t.groupRows = 768
 	}
-	for _, example := range job.Examples {
-		switch s := newSequence(example); {
+	for _, answer := range job.Answers {
+		switch s := newSequence(answer); {
 		case s.anchors() < 1:
-		case example.HeldOut:
+		case answer.HeldOut:
 			t.heldOut, t.result.HeldOutTokens = append(t.heldOut, s), t.result.HeldOutTokens+s.anchors()
 		default:
 			t.trained, t.result.TrainedTokens = append(t.trained, s), t.result.TrainedTokens+s.anchors()

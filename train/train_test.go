@@ -10,6 +10,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
+	"github.com/ingot-build/ingot/corpus"
 	"github.com/ingot-build/ingot/engine"
 	"github.com/ingot-build/ingot/engine/enginetest"
 	"github.com/ingot-build/ingot/internal/fixture"
@@ -24,7 +25,7 @@ func memorizing(t *testing.T, name string) Job {
 		example.HeldOut = true
 		all = append(all, example)
 	}
-	return Job{Options: Options{Epochs: 3, BatchTokens: 160, Vocabulary: 512}, Head: model, Trunk: model, Examples: all, Dir: t.TempDir()}
+	return Job{Options: Options{Epochs: 3, BatchTokens: 160, Vocabulary: 512}, Head: model, Trunk: model, Answers: all, Dir: t.TempDir()}
 }
 
 func contents(t *testing.T, model *tensor.Model) map[string]string {
@@ -91,7 +92,7 @@ func TestBadJobsAreRefused(t *testing.T) {
 		"depth is 9":              func(j *Job) { j.Depth = 9 },
 		`unknown loss "hinge"`:    func(j *Job) { j.Loss = "hinge" },
 		"learning rate":           func(j *Job) { j.LearningRate = math.NaN() },
-		"4 answers to train on":   func(j *Job) { j.Examples = j.Examples[:4] },
+		"4 answers to train on":   func(j *Job) { j.Answers = j.Answers[:4] },
 		engine.ErrNoHead.Error():  func(j *Job) { j.Head = enginetest.Model(t, "tiny-tuned") },
 		"and the trunk has width": func(j *Job) { j.Head = enginetest.Model(t, "tiny-moe") },
 	} {
@@ -103,8 +104,8 @@ func TestBadJobsAreRefused(t *testing.T) {
 	}
 }
 
-func TestALongExampleKeepsItsEnd(t *testing.T) {
-	s := newSequence(Example{Prompt: make([]int32, 3000), Output: []int32{1, 2, 3, 4}})
+func TestALongAnswerKeepsItsEnd(t *testing.T) {
+	s := newSequence(corpus.Record{Prompt: make([]int32, 3000), Output: []int32{1, 2, 3, 4}})
 	b := newBatch([]sequence{s}, 2, 0)
 	got := [][]int32{b.passes[0].tokens[:b.anchors], b.passes[0].labels, b.passes[1].tokens, b.passes[1].labels}
 	if diff := cmp.Diff([][]int32{{1, 2, 3}, {2, 3, 4}, {2, 3, 4}, {3, 4, -1}}, got); diff != "" || len(s.tokens) != window {

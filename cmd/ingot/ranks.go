@@ -30,16 +30,14 @@ func init() {
 			&cli.BoolFlag{Name: "validate", Usage: "time drafting with the trimmed head against the full one", DisableDefaultText: true},
 			&cli.StringFlag{Name: "hidden", Usage: "validate with hidden states `WHEN`: after-norm or before-norm", DefaultText: "after-norm"},
 			&cli.StringSliceFlag{Name: "corpus", TakesFile: true, Usage: "rank the corpus in `FILE` and generate nothing; repeat to merge"},
-		}, miningFlags(), deviceFlags()),
+		}, generationFlags("4 x top, or 16 x top on a GPU"), sessionFlags(), deviceFlags()),
 		Action: mineRanks,
 	})
 }
 
-func miningFlags() []cli.Flag {
+// answerFlags say how a model answers; miningOf reads them, and those of the next two.
+func answerFlags() []cli.Flag {
 	return []cli.Flag{
-		&cli.IntFlag{Name: "tokens", Usage: "generate `N` tokens", DefaultText: "4 x top, or 16 x top on a GPU"},
-		&cli.StringSliceFlag{Name: "prompts", TakesFile: true, Usage: "read prompts from `SRC`: a file, a folder or hf:datasets/owner/name; may be repeated", DefaultText: "builtin:mixed"},
-		&cli.StringSliceFlag{Name: "weight", Usage: "give a class of prompts its share, as `CLASS=WEIGHT`; may be repeated"},
 		&cli.IntFlag{Name: "max-tokens", Usage: "end each answer after `N` tokens", DefaultText: strconv.Itoa(corpus.DefaultMaxTokens)},
 		&cli.Float64Flag{Name: "temperature", Aliases: []string{"temp"}, Usage: "sample at temperature `T`", DefaultText: "0, greedy"},
 		&cli.IntFlag{Name: "top-k", Usage: "sample among the `N` likeliest tokens", DefaultText: "all"},
@@ -47,6 +45,19 @@ func miningFlags() []cli.Flag {
 		&cli.Uint64Flag{Name: "seed", Usage: "seed the sampling with `N`"},
 		&cli.BoolFlag{Name: "raw", Usage: "leave the chat template out", DisableDefaultText: true},
 		&cli.StringFlag{Name: "thinking", Usage: "turn thinking `on` or off", DefaultText: "as the template has it"},
+	}
+}
+
+func generationFlags(defaultTokens string) []cli.Flag {
+	return append([]cli.Flag{
+		&cli.IntFlag{Name: "tokens", Usage: "generate `N` tokens", DefaultText: defaultTokens},
+		&cli.StringSliceFlag{Name: "prompts", TakesFile: true, Usage: "read prompts from `SRC`: a file, a folder or hf:datasets/owner/name; may be repeated", DefaultText: "builtin:mixed"},
+		&cli.StringSliceFlag{Name: "weight", Usage: "give a class of prompts its share, as `CLASS=WEIGHT`; may be repeated"},
+	}, answerFlags()...)
+}
+
+func sessionFlags() []cli.Flag {
+	return []cli.Flag{
 		&cli.StringFlag{Name: "corpus-out", TakesFile: true, Usage: "keep the answers in `FILE`, and go on from it if it is there"},
 		&cli.IntFlag{Name: "limit", Usage: "stop after `N` new answers; needs --corpus-out", DefaultText: "none"},
 		&cli.StringFlag{Name: "endpoint", Usage: "generate on the OpenAI-compatible server at `URL`, with the key in INGOT_API_KEY if it wants one"},

@@ -119,11 +119,11 @@ def gradients(checkpoint, job_path, out):
     states = torch.tensor(job["states"]).reshape(1, -1, config.hidden_size)
     loss, count = 0, 0
     for example in job["examples"]:
-        tokens = torch.tensor([example["Prompt"] + example["Output"]])
+        tokens = torch.tensor([example["prompt"] + example["output"]])
         raw, states = states[:, : tokens.shape[1]], states[:, tokens.shape[1] :]
         normed = final_norm(raw).detach()
         output = weights.get("lm_head.weight", embed)
-        some, terms = summed_loss(head, embed, output, tokens, len(example["Prompt"]), raw, normed, job)
+        some, terms = summed_loss(head, embed, output, tokens, len(example["prompt"]), raw, normed, job)
         loss, count = loss + some, count + terms
     (loss / count).backward()
 
