@@ -20,7 +20,8 @@ func measureRate(b *testing.B, work func()) {
 
 // BenchmarkTranscode encodes BF16 weights on one core, error sums included.
 func BenchmarkTranscode(b *testing.B) {
-	src, _ := mustEncode(b, tensor.BF16, sample("bf16", benchmarkRows), Options{})
+	values := sample("bf16", benchmarkRows)
+	src, _ := mustEncode(b, tensor.BF16, values, Options{})
 	dst := make([]byte, 2*len(src))
 	inEverySet(b, func(b *testing.B) {
 		for _, typ := range append([]tensor.Type{tensor.F16}, blockTypes...) {
@@ -30,6 +31,8 @@ func BenchmarkTranscode(b *testing.B) {
 						_, err := Transcode(typ, tensor.BF16, src, sampleCols, dst, modes[mode])
 						fixture.Must(b, err)
 					})
+					decoded := mustDecode(b, typ, dst[:typ.Bytes(int64(len(values)))])
+					b.ReportMetric(100*weightedError(values, decoded, modes[mode].Importance), "error-%")
 				})
 			}
 		}

@@ -6,6 +6,7 @@ import (
 	"bytes"
 	"fmt"
 	"path/filepath"
+	"regexp"
 	"testing"
 
 	"github.com/ebitengine/purego"
@@ -13,6 +14,7 @@ import (
 
 	"github.com/ingot-build/ingot/internal/fixture"
 	"github.com/ingot-build/ingot/internal/peers"
+	"github.com/ingot-build/ingot/safetensors"
 	"github.com/ingot-build/ingot/tensor"
 )
 
@@ -35,10 +37,12 @@ func openGGML(tb testing.TB, path string) (g ggml) {
 	return g
 }
 
+func openOldGGML(tb testing.TB) ggml {
+	return openGGML(tb, filepath.Join(peers.Llama(tb, ".."), "lib", "libggml-base.so"))
+}
+
 func inBothVersions(t *testing.T, body func(*testing.T, ggml)) {
-	t.Run("b9222", func(t *testing.T) {
-		body(t, openGGML(t, filepath.Join(peers.Llama(t, ".."), "lib", "libggml-base.so")))
-	})
+	t.Run("b9222", func(t *testing.T) { body(t, openOldGGML(t)) })
 	t.Run("current", func(t *testing.T) { body(t, openGGML(t, peers.CurrentLlama(t, "libggml-base.so"))) })
 }
 
@@ -85,6 +89,27 @@ func TestReferenceEqualsGGML(t *testing.T) {
 			}
 		}
 	})
+}
+
+func TestSearchBeatsGGMLOnRealWeights(t *testing.T) {
+	tensors, err := safetensors.Open(fixture.Folder(t, peers.Model(t, "SmolLM2-135M-Instruct")))
+	fixture.Must(t, err)
+	peer, matrices := openOldGGML(t), regexp.MustCompile(`embed|\.(0|29)\..*proj`)
+	for _, weights := range tensors {
+		if !matrices.MatchString(weights.Name) {
+			continue
+		}
+		values := make([]float32, 48*sampleCols)
+		fixture.Must(t, ReadRows(weights, 0, int64(len(values))/weights.Cols(), values))
+		for _, typ := range blockTypes {
+			for _, importance := range [][]float32{nil, sampleImportance()} {
+				theirs := weightedError(values, peer.decode(typ, peer.encode(typ, values, importance)), importance)
+				if ours := errorOf(t, typ, values, Options{Importance: importance}); ours > theirs {
+					t.Errorf("%s as %s, weighted %t: error %.4g, llama.cpp's %.4g", weights.Name, typ, importance != nil, ours, theirs)
+				}
+			}
+		}
+	}
 }
 
 func BenchmarkGGML(b *testing.B) {

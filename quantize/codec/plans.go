@@ -51,12 +51,9 @@ var (
 	twoASide   = append([]encode.Step{{Multiples: -1.45}, {Multiples: 1.45}}, eitherSide...)
 )
 
-// plainPlans are for equal importance.
+// plainPlans are for equal importance. The types left out take the reference's
+// single pass: people choose them for speed, which a search would halve.
 var plainPlans = map[tensor.Type]plan{
-	tensor.Q4_0:  {ratios: peakAt(-8, -8.5, -7.25)},
-	tensor.Q5_0:  {ratios: peakAt(-16, -15, -16.33)},
-	tensor.Q4_1:  {spans: beyond(15, nearEnds[:3])},
-	tensor.Q5_1:  {spans: beyond(31, nearEnds[:3])},
 	tensor.IQ4NL: {ratios: iq4Near},
 	tensor.IQ4XS: {ratios: iq4Near, steps: eitherSide},
 	tensor.Q2K:   {spans: beyond(3, [][2]float32{{0, 0}, {0.6, 0.6}, {0.6, 0}, {0, 0.6}}), steps: eitherSide},

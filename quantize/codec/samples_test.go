@@ -19,7 +19,9 @@ var blockTypes = slices.Sorted(maps.Keys(layouts))
 
 type source struct{ *rand.Rand }
 
-func newSource() source { return source{rand.New(rand.NewPCG(1, 2))} }
+func seededSource(seed uint64) source { return source{rand.New(rand.NewPCG(seed, 2))} }
+
+func newSource() source { return seededSource(1) }
 
 // normal adds up uniform numbers, which gives the same bits on any processor.
 func (s source) normal() float32 {

@@ -37,7 +37,7 @@ func (j *job) plan() (p plan, planned bool) {
 func (j *job) search(p plan) {
 	f := j.format
 	w := j.importance
-	if j.Importance == nil && (f.multiples != nil || f.grid.Kind == encode.IQ4) {
+	if j.Importance == nil {
 		// Without an imatrix, favouring large weights a little lowers a model's
 		// divergence by more than it raises the squared error.
 		j.weigh(encode.ByMagnitude, f.GroupValues, 4)
