@@ -215,7 +215,7 @@ func TestExportedHeadConvertsBack(t *testing.T) {
 	fixture.Must(t, err)
 	head, err := config.ConvertHead(stored)
 	fixture.Must(t, err)
-	if diff := cmp.Diff(table(t, &tensor.Model{Tensors: model.Tensors[len(model.Tensors)-20:]}), table(t, head)); diff != "" {
+	if diff := cmp.Diff(fixture.Table(t, &tensor.Model{Tensors: model.Tensors[len(model.Tensors)-20:]}), fixture.Table(t, head)); diff != "" {
 		t.Error(diff)
 	}
 }
@@ -248,7 +248,7 @@ func TestMergedTensorsAreCutApart(t *testing.T) {
 	join(t, merged, "ffn_gate_up_exps", "ffn_gate_exps", "ffn_up_exps")
 	got, err := convert.Normalize(merged)
 	fixture.Must(t, err)
-	if diff := cmp.Diff(table(t, want), table(t, got)); diff != "" {
+	if diff := cmp.Diff(fixture.Table(t, want), fixture.Table(t, got)); diff != "" {
 		t.Error(diff)
 	}
 }
@@ -282,4 +282,10 @@ func FuzzConfig(f *testing.F) {
 			}
 		}
 	})
+}
+
+func TestTrainedCheckpointsEqualUpstream(t *testing.T) {
+	for _, name := range []string{"tiny-base", "tiny-moe"} {
+		fixture.CheckTable(t, convertWith(t, fixture.Folder(t, fixture.Checkpoint(t, name)), convert.Options{}).Model, name+".bf16.tsv")
+	}
 }

@@ -156,7 +156,7 @@ func quantized(tb testing.TB, geometry string, f form, head bool) (packed, plain
 	var stored, twins []tensor.Tensor
 	random := rand.New(rand.NewPCG(1, 2))
 	for _, t := range open(tb, plain).Tensors {
-		if !strings.Contains(t.Name, "proj") {
+		if !strings.Contains(t.Name, "proj") || len(t.Shape) != 2 {
 			stored, twins = append(stored, t), append(twins, t)
 			continue
 		}

@@ -19,6 +19,8 @@ import (
 	"github.com/ingot-build/ingot/tensor"
 )
 
+var architectures = []string{"qwen35", "qwen35moe", "qwen2", "qwen3", "qwen3moe", "llama", "mistral", "gemma3"}
+
 type upstreamCase struct {
 	folder *synth.Folder
 	// flags go to the converter. ours holds what ingot must make of them.
@@ -38,7 +40,7 @@ func upstreamCases(t *testing.T) map[string]upstreamCase {
 		fixture.Must(t, err)
 		cases[name] = upstreamCase{folder, append(flags, "--outtype", strings.ToLower(typ.String())), result.Model}
 	}
-	for _, name := range []string{"qwen35", "qwen35moe", "qwen2", "qwen3", "qwen3moe", "llama", "mistral", "gemma3"} {
+	for _, name := range architectures {
 		add(name, synth.Must(t, name), tensor.BF16)
 	}
 	seeing := synth.Must(t, "qwen35", func(s *synth.Spec) { s.Vision = true })
