@@ -28,6 +28,8 @@ type architecture struct {
 	vision func(*Config) []Weight
 	// describe sets the metadata that is not common to all architectures.
 	describe func(*Config, setter)
+	// caveat says how engines will run the config otherwise than transformers, or is "".
+	caveat func(*Config) string
 	// normsAddOne says that the checkpoint stores every RMS norm's weight less one.
 	normsAddOne bool
 }

@@ -39,6 +39,8 @@ type Config struct {
 	LayerTypes           []string `json:"layer_types"`
 	SlidingWindow        int64    `json:"sliding_window"`
 	SlidingWindowPattern int      `json:"sliding_window_pattern"`
+	UseSlidingWindow     bool     `json:"use_sliding_window"`
+	QueryScalar          float64  `json:"query_pre_attn_scalar"`
 	FinalSoftcap         float64  `json:"final_logit_softcapping"`
 	AttentionSoftcap     float64  `json:"attn_logit_softcapping"`
 

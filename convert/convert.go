@@ -119,6 +119,9 @@ func (c *Checkpoint) convert(options Options) (*Result, error) {
 	if head != nil {
 		DeclareHeads(model, 1)
 	}
+	if caveat := c.Config.architecture.caveat; caveat != nil && caveat(c.Config) != "" {
+		result.Notes = append(result.Notes, caveat(c.Config))
+	}
 	askFor8BitActivations(model)
 	if m.expanded != nil {
 		result.Notes = append(result.Notes, fmt.Sprintf("%d NVFP4 tensors, such as %s, became floats: engines cannot load them with their tensor scales", len(m.expanded), m.expanded[0]))

@@ -289,3 +289,16 @@ func TestTrainedCheckpointsEqualUpstream(t *testing.T) {
 		fixture.CheckTable(t, convertWith(t, fixture.Folder(t, fixture.Checkpoint(t, name)), convert.Options{}).Model, name+".bf16.tsv")
 	}
 }
+
+func TestSettingsThatGGUFCannotHoldAreNoted(t *testing.T) {
+	for geometry, key := range map[string]string{"mistral": "sliding_window", "gemma3": "query_pre_attn_scalar", "qwen3moe": "norm_topk_prob"} {
+		value := any(128)
+		if key == "norm_topk_prob" {
+			value = false
+		}
+		usual, changed := convertWith(t, synth.Must(t, geometry), convert.Options{}), convertWith(t, synth.Must(t, geometry, setting(key, value)), convert.Options{})
+		if usual.Notes != nil || len(changed.Notes) != 1 {
+			t.Errorf("%s: notes %q, and with %s changed %q", geometry, usual.Notes, key, changed.Notes)
+		}
+	}
+}

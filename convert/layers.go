@@ -51,6 +51,13 @@ func checkExperts(c *Config) error {
 	return checkSizes(size{"num_experts", c.Experts}, size{"num_experts_per_tok", c.ExpertsUsed}, size{"moe_intermediate_size", c.ExpertIntermediate})
 }
 
+func windowCaveat(c *Config) string {
+	if !c.UseSlidingWindow || c.SlidingWindow == 0 || c.SlidingWindow >= c.Context {
+		return ""
+	}
+	return fmt.Sprintf("GGUF's %s has no sliding window, so results differ from transformers' past %d tokens", c.Architecture(), c.SlidingWindow)
+}
+
 func describeExperts(c *Config, set setter) {
 	set("expert_count", c.Experts)
 	set("expert_used_count", c.ExpertsUsed)

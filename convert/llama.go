@@ -17,7 +17,8 @@ func init() {
 
 	mistral := llama
 	mistral.title, mistral.classes, mistral.modelTypes = "Mistral", []string{"MistralForCausalLM"}, []string{"mistral"}
-	mistral.defaults.Context, mistral.defaults.KVHeads = 131072, 8
+	mistral.defaults.Context, mistral.defaults.KVHeads, mistral.defaults.UseSlidingWindow = 131072, 8, true
+	mistral.caveat = windowCaveat
 	register(mistral)
 }
 

@@ -49,7 +49,7 @@ func logits(t *testing.T, tool, model string) (values []float64) {
 		Tokens [context]int32
 		Rows   [scored]struct {
 			Step, _ float32
-			Steps       [vocabulary]uint16
+			Steps   [vocabulary]uint16
 		}
 	}
 	data, err := os.ReadFile(saved)
@@ -89,7 +89,7 @@ func TestLlamaRunsEveryArchitecture(t *testing.T) {
 
 func TestLlamaAppliesImportedTensorScales(t *testing.T) {
 	for _, geometry := range architectures {
-		packed, plain := quantized(t, geometry, forms["modelopt-nvfp4"], true)
+		packed, plain := quantized(t, geometry, forms["modelopt-nvfp4"])
 		imported, twin := written(t, packed), written(t, plain)
 		peers.BothLlamas(t, geometry, "llama-perplexity", func(t *testing.T, tool string) {
 			if gap := distance(logits(t, tool, imported), logits(t, tool, twin)); !(gap < 0.15) {

@@ -3,7 +3,6 @@ package convert
 import (
 	"encoding/binary"
 	"fmt"
-	"math"
 
 	"github.com/ingot-build/ingot/quantize/codec"
 	"github.com/ingot-build/ingot/tensor"
@@ -11,8 +10,6 @@ import (
 
 // nvfp4Group is the number of values under one E4M3 scale.
 const nvfp4Group = 16
-
-var e2m1Values = [16]float32{0, 0.5, 1, 1.5, 2, 3, 4, 6, float32(math.Copysign(0, -1)), -0.5, -1, -1.5, -2, -3, -4, -6}
 
 func (m *mapper) openNVFP4(name string, p *packed, scales tensor.Tensor) (err error) {
 	if scales.Type != tensor.F8E4M3 || scales.Cols()*nvfp4Group != p.cols() || scales.RowCount() != p.codes.RowCount() {

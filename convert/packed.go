@@ -14,11 +14,10 @@ import (
 // A packed weight is a matrix, or a stack of them, stored as narrow codes and
 // scales. Each value is (code - zero) * scale * global.
 type packed struct {
-	shape []int64
-	codes tensor.Tensor
-	// unpack turns one stored row into its codes' values.
-	unpack func(src []byte, dst []float32)
-	// bits is the width of an integer code.
+	shape  []int64
+	codes  tensor.Tensor
+	unpack unpacker
+	// bits is the width of a code.
 	bits int64
 
 	// scales is a matrix with scaleRows rows for each expert, or with one in all.
@@ -59,22 +58,22 @@ func (m *mapper) openPacked(name string, codes tensor.Tensor, shape []int64) (*p
 	if len(shape) < 2 || scales == nil {
 		return nil, fmt.Errorf("is %v, with no weight_scale beside it", codes.Type)
 	}
-	p := &packed{shape: shape, codes: codes}
+	p := &packed{shape: shape, codes: codes, bits: 8}
 	stored := slices.Clone(shape)
 	last := &stored[len(stored)-1]
 	var err error
 	switch codes.Type {
 	case tensor.F8E4M3:
-		p.unpack = unpackBytes(e4m3Values())
+		p.unpack = unpackE4M3
 	case tensor.I8:
-		p.unpack = unpackBytes(int8Values())
+		p.unpack = unpackInt8
 	case tensor.U8:
-		*last, p.unpack = ceilDiv(p.cols(), 2), unpackNibbles(&e2m1Values)
+		*last, p.bits, p.unpack = ceilDiv(p.cols(), 2), 4, unpackE2M1
 		err = m.openNVFP4(name, p, *scales)
 	case tensor.I32:
-		p.bits, p.unpack = 4, unpackNibbles(&int4Values)
+		p.bits, p.unpack = 4, unpackInt4
 		if codes.Cols() != ceilDiv(p.cols(), 8) {
-			p.bits, p.unpack = 8, unpackBytes(offsetInt8Values())
+			p.bits, p.unpack = 8, unpackOffsetInt8
 		}
 		*last = ceilDiv(p.cols()*p.bits, 32)
 		p.zeros, p.groups = m.side(name, "weight_zero_point"), m.side(name, "weight_g_idx")
@@ -198,27 +197,28 @@ func (p *packed) readValues(first, n int64, groups []int32, dst []float32) error
 			}
 			for i := range n {
 				row, at := dst[i*cols:][:cols], ((inExpert+i)/p.tileRows-low)*width
-				p.unpack(codes[i*rowBytes:][:rowBytes], row)
-				p.applyScales(row, scales[at:][:width], zeros[at:][:width], groups)
+				p.decodeRow(codes[i*rowBytes:][:rowBytes], row, scales[at:][:width], zeros[at:][:width], groups)
 			}
 			return nil
 		})
 	})
 }
 
-func (p *packed) applyScales(row, scales, zeros []float32, groups []int32) {
-	if groups != nil {
-		for i, group := range groups {
-			row[i] = (row[i] - zeros[group]) * scales[group]
+func (p *packed) decodeRow(codes []byte, row, scales, zeros []float32, groups []int32) {
+	if groups == nil && p.tileCols*p.bits%8 == 0 {
+		for tile, scale := range scales {
+			start := int64(tile) * p.tileCols
+			p.unpack(codes[start*p.bits/8:], row[start:min(start+p.tileCols, int64(len(row)))], zeros[tile], scale)
 		}
 		return
 	}
-	for group, scale := range scales {
-		start, zero := int64(group)*p.tileCols, zeros[group]
-		tile := row[start:min(start+p.tileCols, int64(len(row)))]
-		for i, code := range tile {
-			tile[i] = (code - zero) * scale
+	p.unpack(codes, row, 0, 1)
+	for i := range row {
+		group := int64(i) / p.tileCols
+		if groups != nil {
+			group = int64(groups[i])
 		}
+		row[i] = (row[i] - zeros[group]) * scales[group]
 	}
 }
 
@@ -251,45 +251,4 @@ func (p *packed) readScales(expert, first int64, scales, zeros []float32) error 
 		zeros[i] = float32(int32(word>>(row%perWord*p.bits)&(1<<p.bits-1)) - 1<<(p.bits-1))
 	}
 	return err
-}
-
-var (
-	int4Values       = [16]float32{-8, -7, -6, -5, -4, -3, -2, -1, 0, 1, 2, 3, 4, 5, 6, 7}
-	int8Values       = byteValues(func(b byte) float32 { return float32(int8(b)) })
-	offsetInt8Values = byteValues(func(b byte) float32 { return float32(int(b) - 128) })
-	e4m3Values       = byteValues(func(b byte) float32 {
-		var value [1]float32
-		_ = codec.Decode(tensor.F8E4M3, []byte{b}, value[:]) // One byte is always one value.
-		return value[0]
-	})
-)
-
-func byteValues(value func(byte) float32) func() *[256]float32 {
-	return sync.OnceValue(func() *[256]float32 {
-		var values [256]float32
-		for b := range values {
-			values[b] = value(byte(b))
-		}
-		return &values
-	})
-}
-
-func unpackBytes(values *[256]float32) func([]byte, []float32) {
-	return func(src []byte, dst []float32) {
-		for i, code := range src[:len(dst)] {
-			dst[i] = values[code]
-		}
-	}
-}
-
-// unpackNibbles reads the low nibble of each byte first.
-func unpackNibbles(values *[16]float32) func([]byte, []float32) {
-	return func(src []byte, dst []float32) {
-		for i, pair := range src[:len(dst)/2] {
-			dst[2*i], dst[2*i+1] = values[pair&15], values[pair>>4]
-		}
-		if last := len(dst) - 1; last%2 == 0 {
-			dst[last] = values[src[last/2]&15]
-		}
-	}
 }

@@ -148,11 +148,11 @@ var forms = map[string]form{
 }
 
 // quantized returns a checkpoint whose projections have the form, and its twin in F32.
-func quantized(tb testing.TB, geometry string, f form, head bool) (packed, plain *synth.Folder) {
+func quantized(tb testing.TB, geometry string, f form, changes ...func(*synth.Spec)) (packed, plain *synth.Folder) {
 	tb.Helper()
-	apart := func(s *synth.Spec) { s.FusedExperts, s.Head = false, head }
-	plain = synth.Must(tb, geometry, apart)
-	packed = synth.Must(tb, geometry, apart, func(s *synth.Spec) { s.Quantization = f.config })
+	changes = append(changes, func(s *synth.Spec) { s.FusedExperts = false })
+	plain = synth.Must(tb, geometry, changes...)
+	packed = synth.Must(tb, geometry, append(changes, func(s *synth.Spec) { s.Quantization = f.config })...)
 	var stored, twins []tensor.Tensor
 	random := rand.New(rand.NewPCG(1, 2))
 	for _, t := range open(tb, plain).Tensors {
@@ -197,7 +197,7 @@ func TestQuantizedCheckpointsEqualTheirValues(t *testing.T) {
 			if name == "mixed" || name == "modelopt-nvfp4" {
 				geometry = "qwen35moe"
 			}
-			packed, plain := quantized(t, geometry, f, true)
+			packed, plain := quantized(t, geometry, f)
 			got, want := convertWith(t, packed, convert.Options{Type: &f32}), convertWith(t, plain, convert.Options{Type: &f32})
 			near := func(a, b float32) bool { return math.Abs(float64(a-b)) <= 3e-7*math.Abs(float64(b)) }
 			for _, w := range want.Model.Tensors {
@@ -210,7 +210,7 @@ func TestQuantizedCheckpointsEqualTheirValues(t *testing.T) {
 }
 
 func TestNVFP4StaysNVFP4OutsideTheHead(t *testing.T) {
-	packed, _ := quantized(t, "qwen35", forms["compressed-nvfp4"], true)
+	packed, _ := quantized(t, "qwen35", forms["compressed-nvfp4"])
 	result := convertWith(t, packed, convert.Options{})
 	for name, want := range map[string]tensor.Type{"blk.0.ssm_out": tensor.NVFP4, "blk.3.attn_q": tensor.NVFP4, "blk.4.attn_q": tensor.BF16} {
 		weight, _ := result.Model.Tensor(name + ".weight")
@@ -223,5 +223,23 @@ func TestNVFP4StaysNVFP4OutsideTheHead(t *testing.T) {
 	}
 	if names, _ := tensor.Lookup[[]string](result.Model.Metadata, "general.tensor_extra.name"); !slices.Contains(names, "blk.0.ssm_out.weight") {
 		t.Errorf("8-bit activations are asked for %q", names)
+	}
+}
+
+// BenchmarkImport reads one quantized matrix from memory, on one core.
+func BenchmarkImport(b *testing.B) {
+	for _, name := range []string{"modelopt-nvfp4", "block-fp8", "int4", "int8"} {
+		b.Run(name, func(b *testing.B) {
+			packed, _ := quantized(b, "llama", forms[name], setting("intermediate_size", 4096), setting("hidden_size", 2048), setting("num_hidden_layers", 1))
+			matrix, _ := convertWith(b, packed, convert.Options{}).Model.Tensor("blk.0.ffn_down.weight")
+			const rows = 64
+			dst := make([]byte, rows*matrix.RowBytes())
+			for b.Loop() {
+				for first := int64(0); first < matrix.RowCount(); first += rows {
+					fixture.Must(b, matrix.Rows.ReadRows(first, rows, dst))
+				}
+			}
+			b.ReportMetric(float64(matrix.Values())*float64(b.N)/b.Elapsed().Seconds()/1e6, "Mweights/s")
+		})
 	}
 }

@@ -15,7 +15,7 @@ func init() {
 		classes:    []string{"Qwen3_5ForConditionalGeneration", "Qwen3_5ForCausalLM"},
 		modelTypes: []string{"qwen3_5", "qwen3_5_text"},
 		defaults: Config{
-			HeadSize: 256, Context: 32768, NormEpsilon: 1e-6, NormalizeExperts: true,
+			HeadSize: 256, Context: 32768, NormEpsilon: 1e-6,
 			AttentionInterval: 4, ConvKernel: 4, KeyHeads: 16, ValueHeads: 32, KeySize: 128, ValueSize: 128,
 			Rope: Rope{Theta: 10000, Partial: 0.25, Sections: []int32{11, 11, 10}},
 		},

@@ -57,7 +57,7 @@ func upstreamCases(t *testing.T) map[string]upstreamCase {
 	for name, geometry := range map[string]string{
 		"modelopt-nvfp4": "qwen35moe", "compressed-nvfp4": "llama", "row-fp8": "llama", "block-fp8": "qwen35", "int4": "qwen3moe", "int4-asymmetric": "qwen3", "int8": "llama",
 	} {
-		packed, _ := quantized(t, geometry, forms[name], false)
+		packed, _ := quantized(t, geometry, forms[name], headless)
 		if strings.HasPrefix(geometry, "qwen35") {
 			add(name, packed, tensor.BF16, "--no-mtp")
 		} else {
