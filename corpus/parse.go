@@ -50,9 +50,22 @@ func stringField(object *jsonlite.Value, names ...string) string {
 	return ""
 }
 
+// maxNesting is several times the depth of real tool schemas.
+const maxNesting = 64
+
+// parseJSON refuses deep nesting, which the walks over a value would be slow on.
+func parseJSON(text string) (*jsonlite.Value, error) {
+	for it := jsonlite.Iterate(text); it.Next(); {
+		if it.Depth() > maxNesting {
+			return nil, fmt.Errorf("it is nested more than %d deep", maxNesting)
+		}
+	}
+	return jsonlite.Parse(text)
+}
+
 // parsePrompt reads a string, a list of messages, or an object that holds either.
 func parsePrompt(row string) (prompt Prompt, err error) {
-	record, err := jsonlite.Parse(row)
+	record, err := parseJSON(row)
 	if err != nil {
 		return prompt, err
 	}
@@ -166,7 +179,7 @@ func parseContent(content *jsonlite.Value) (string, error) {
 // returns any other value as it is.
 func unwrap(value *jsonlite.Value) *jsonlite.Value {
 	if value.Kind() == jsonlite.String && json.Valid([]byte(value.String())) {
-		if inner, err := jsonlite.Parse(value.String()); err == nil {
+		if inner, err := parseJSON(value.String()); err == nil {
 			return inner
 		}
 	}

@@ -33,7 +33,7 @@ var (
 func asInPython(source string) string {
 	return tags.ReplaceAllStringFunc(strings.TrimSuffix(unixNewlines.Replace(source), "\n"), func(tag string) string {
 		code := stringLiterals.ReplaceAllString(tag, "")
-		if isRaw := strings.Count(code, "%}") > 1; isRaw || strings.Count(code, "{") != strings.Count(code, "}") {
+		if isRaw := strings.Count(code, "%}") > 1; isRaw {
 			return tag
 		}
 		tag = pythonisms.ReplaceAllStringFunc(tag, func(match string) string {
@@ -42,7 +42,13 @@ func asInPython(source string) string {
 			}
 			return strings.TrimPrefix(match, "sameas")
 		})
-		return printedTag.ReplaceAllString(tag, "$1 ($2)|python_string $3")
+		// Spare closing braces are text after the tag. Too few mean that it goes on.
+		spare := strings.Count(code, "}") - strings.Count(code, "{")
+		if spare < 0 {
+			return tag
+		}
+		end := len(tag) - spare
+		return printedTag.ReplaceAllString(tag[:end], "$1 ($2)|python_string $3") + tag[end:]
 	})
 }
 

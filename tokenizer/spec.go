@@ -1,7 +1,6 @@
 package tokenizer
 
 import (
-	"bytes"
 	"cmp"
 	"encoding/json"
 	"errors"
@@ -74,9 +73,6 @@ func readSpec(folder tensor.Folder, withVocabulary bool) (*spec, error) {
 	text, found, err := readText(folder, "tokenizer.json")
 	if !found {
 		return nil, err
-	}
-	if bytes.HasPrefix(text, []byte("version https://git-lfs")) {
-		return nil, errors.New("tokenizer.json is a git-lfs pointer; run `git lfs pull`")
 	}
 	s, err := parseSpec(string(text), withVocabulary)
 	if err != nil {
