@@ -79,6 +79,11 @@ func (b *build) putReceipts(ctx context.Context, m *manifest.Manifest) error {
 	if err != nil {
 		return err
 	}
+	for _, name := range []string{manifest.SignatureName, manifest.StatementName} {
+		if b.options.Dir != "" && slices.Contains(b.folder.staged, receipt) && isRegular(b.folder.finalPath(name)) {
+			b.options.Log(b.folder.finalPath(name) + " is of the earlier build: run ingot sign again")
+		}
+	}
 	var files []manifest.File
 	for _, output := range m.Outputs {
 		files = append(files, output.File)

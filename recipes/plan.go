@@ -151,6 +151,7 @@ func (p *Plan) complete(s *step) error {
 	if w.Model != nil {
 		w.Model = w.Model.Clone()
 		addLineage(w.Model, s)
+		followSource(w.Model, sourcesOf(s))
 		if err := setMetadata(w.Model, stagePlanner); err != nil {
 			return err
 		}
