@@ -81,18 +81,21 @@ func ReadSample(model *tensor.Model, folder tensor.Folder, name string) (*Sample
 	if err != nil {
 		return nil, err
 	}
-	if strings.EqualFold(path.Ext(name), ".jsonl") {
-		c, err := corpus.Read(io.NewSectionReader(file, 0, file.Size()), name)
-		if err != nil {
-			return nil, err
-		}
+	c, err := corpus.Read(io.NewSectionReader(file, 0, file.Size()), name)
+	if err == nil {
 		return SampleOf(model, c)
+	} else if !errors.Is(err, corpus.ErrNotCorpus) {
+		return nil, err
 	}
 	s, t, err := newSample(model)
 	if err != nil {
 		return nil, err
 	}
-	s.Text, err = readText(t, file)
+	if slices.Contains([]string{".json", ".jsonl", ".parquet"}, strings.ToLower(path.Ext(name))) {
+		s.Chats, err = readChats(t, folder, name)
+	} else {
+		s.Text, err = readText(t, file)
+	}
 	return s, err
 }
 
@@ -109,6 +112,24 @@ func readText(t *tokenizer.Tokenizer, file tensor.File) ([]int32, error) {
 		return nil, fmt.Errorf("%s holds no text", file.Name())
 	}
 	return t.Encode(text), nil
+}
+
+func readChats(t *tokenizer.Tokenizer, folder tensor.Folder, name string) (chats []corpus.Record, err error) {
+	prompts, err := corpus.ReadPrompts(folder, name)
+	if err != nil {
+		return nil, err
+	}
+	for _, prompt := range prompts {
+		if prompt.Answer == "" {
+			return nil, fmt.Errorf("%s has no answer: give whole chats, or pass the file as prompts for the model to answer", prompt.Name)
+		}
+		ids, err := prompt.Encode(t, corpus.Settings{})
+		if err != nil {
+			return nil, err
+		}
+		chats = append(chats, corpus.Record{Prompt: ids, Output: t.EncodePart(prompt.Answer)})
+	}
+	return chats, nil
 }
 
 // A Generation asks for a model's own answers.

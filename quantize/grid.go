@@ -2,7 +2,6 @@ package quantize
 
 import (
 	"cmp"
-	"math"
 	"slices"
 
 	"github.com/x448/float16"
@@ -20,25 +19,25 @@ type blockGrid struct {
 	format *codec.Format
 	// scales and mins hold each block's factors, in formats with integer scales.
 	scales, mins []float32
-	limits       codeRange
+	least, most  int
 }
 
-// A codeRange is the integer scales that a format stores. headroom leaves the widest
-// group of a block room to grow, or none where the best scales clip.
-type codeRange struct {
-	least, most int
-	headroom    float32
-}
-
-var integerScales = map[tensor.Type]codeRange{
-	tensor.Q2K: {0, 15, 0.9}, tensor.Q3K: {-32, 31, 1}, tensor.Q4K: {0, 63, 1.03}, tensor.Q5K: {0, 63, 1.03},
-	tensor.Q6K: {-128, 127, 1.05}, tensor.IQ4XS: {-32, 31, 1.05},
+// headroom is the largest scale of a block over what its widest group needs at first.
+// Feedback widens groups, but with four or eight levels the best scales clip.
+func (g *blockGrid) headroom() float32 {
+	switch len(g.Levels) {
+	case 4:
+		return 0.9
+	case 8:
+		return 1
+	}
+	return 1.04
 }
 
 func newBlockGrid(format *codec.Format, values int, tensorScale float32) *blockGrid {
 	g := &blockGrid{Grid: solver.Grid{Levels: format.Levels}, format: format}
 	var integers bool
-	g.limits, integers = integerScales[format.Type]
+	g.least, g.most, integers = format.Multiples()
 	switch {
 	case format.Type == tensor.NVFP4 || format.Type == tensor.MXFP4:
 		g.FloatLevels, g.Scale = true, byteScales(format, cmp.Or(tensorScale, 1))
@@ -65,7 +64,7 @@ func toF16(x float32) float32 {
 }
 
 func (g *blockGrid) integers(factors []float32) func(int, float32) solver.Stored {
-	groups, least, most := uint32(g.format.Groups()), g.limits.least, g.limits.most
+	groups, least, most := uint32(g.format.Groups()), g.least, g.most
 	return func(group int, wanted float32) solver.Stored {
 		factor := factors[uint32(group)/groups]
 		if factor == 0 {
@@ -76,26 +75,16 @@ func (g *blockGrid) integers(factors []float32) func(int, float32) solver.Stored
 	}
 }
 
-// byteScales serves the formats whose scale is a float of one byte. Such a float's
-// code is the top bits of the float32 nearest to it, but for the exponent's bias.
+// byteScales serves the formats whose scale is a float of one byte.
 func byteScales(format *codec.Format, tensorScale float32) func(int, float32) solver.Stored {
-	var values [255]float32
+	var values [256]float32
 	for code := range values {
 		scale, _ := format.Grid(&codec.Block{GroupScales: [16]int16{int16(code)}}, 0)
 		values[code] = scale * tensorScale
 	}
-	stored := func(code int) solver.Stored { return solver.Stored{Value: values[code], Code: int16(code)} }
-	if format.Type == tensor.MXFP4 {
-		return func(_ int, wanted float32) solver.Stored {
-			return stored(min(int(math.Float32bits(wanted)&math.MaxInt32+1<<22)>>23+1, 254))
-		}
-	}
-	unit := 2 / tensorScale
 	return func(_ int, wanted float32) solver.Stored {
-		if wanted *= unit; wanted < 1.0/64 {
-			return stored(int(wanted*512 + 0.5))
-		}
-		return stored(min(int(math.Float32bits(wanted)+1<<19)>>20-120<<3, 0x7E))
+		code := format.ScaleByte(max(wanted, -wanted) / tensorScale)
+		return solver.Stored{Value: values[code], Code: code}
 	}
 }
 
@@ -107,7 +96,7 @@ func (g *blockGrid) fit(first int, weights []float32) error {
 	if g.scales == nil {
 		return nil
 	}
-	block, room := first/int(g.format.Type.BlockValues()), g.limits.headroom/float32(g.limits.most)
+	block, room := first/int(g.format.Type.BlockValues()), g.headroom()/float32(g.most)
 	for values := range slices.Chunk(weights, int(g.format.Type.BlockValues())) {
 		var widest, lowest float32
 		for group := range slices.Chunk(values, g.format.GroupValues) {

@@ -22,6 +22,8 @@ type Sample struct {
 	Context int `json:"context,omitempty" jsonschema:"the length of the sequences that text is cut into; 512 by default"`
 }
 
+const corpusSuffix = ".corpus.jsonl"
+
 // A sampler is a planned Sample.
 type sampler struct {
 	Sample
@@ -29,7 +31,7 @@ type sampler struct {
 	model *tensor.Model
 	// given is nil if the model is to answer prompts.
 	given   *calibrate.Sample
-	prompts []corpus.Prompt
+	prompts func() ([]corpus.Prompt, error)
 	// corpusFile, if set, is where those answers are kept.
 	corpusFile string
 }
@@ -50,7 +52,7 @@ func (s *Sample) sampler(p *planner, model *tensor.Model, defaultTokens int) (*s
 	case !s.Text.IsZero():
 		planned.given, err = s.readText(p, model)
 	case !s.Prompts.IsZero():
-		planned.prompts, err = readPrompts(p, s.Prompts)
+		planned.prompts, err = p.prompts(s.Prompts)
 	}
 	return planned, err
 }
@@ -70,7 +72,7 @@ func (s *Sample) readText(p *planner, model *tensor.Model) (*calibrate.Sample, e
 	} else if _, err := p.file(s.Text); err != nil {
 		return nil, err
 	}
-	return calibrate.ReadSample(model, in, in.File)
+	return calibrate.ReadSample(model, in.Folder, in.File)
 }
 
 // keepCorpus makes w pin the model's answers, if it is to give any, beside mainFile.
@@ -89,9 +91,14 @@ func (s *sampler) sample(ctx context.Context, r *runner, heldOut bool) (*calibra
 	if s.given != nil {
 		return s.given, nil
 	}
-	answers, err := calibrate.Generate(ctx, s.model, calibrate.Generation{
-		Prompts: s.prompts, HeldOut: heldOut, Tokens: s.Tokens, Engine: r.Engine, Progress: s.progress(r, "generating", "tokens"),
-	})
+	generation := calibrate.Generation{HeldOut: heldOut, Tokens: s.Tokens, Engine: r.Engine, Progress: s.progress(r, "generating", "tokens")}
+	if s.prompts != nil {
+		var err error
+		if generation.Prompts, err = s.prompts(); err != nil {
+			return nil, err
+		}
+	}
+	answers, err := calibrate.Generate(ctx, s.model, generation)
 	if err != nil {
 		return nil, fmt.Errorf("generating text (or give some): %w", err)
 	}
@@ -124,14 +131,4 @@ func (s *sampler) calibrate(ctx context.Context, r *runner, use func(calibrate.R
 		tokens += len(sequence)
 	}
 	return tokens, s.run(r, sequences, "calibrating", use)
-}
-
-const corpusSuffix = ".corpus.jsonl"
-
-func readPrompts(p *planner, ref Ref) ([]corpus.Prompt, error) {
-	in, err := p.input(ref)
-	if err != nil {
-		return nil, err
-	}
-	return corpus.ReadPrompts(in, in.File)
 }

@@ -78,7 +78,7 @@ func (c *Covariance) Factor(ctx context.Context, groupValues int) (*Factor, erro
 		whole: c.device.NewMatrix(c.sums.Rows, cols), inverses: c.device.NewMatrix(cols, groupValues),
 	}
 	// Rounding can leave nearly dependent columns a negative pivot; more damping cures it.
-	for own := float32(Knob("OWN", 1e-3)); own < 100; own *= 10 {
+	for own := ownDamping; own < 100; own *= 10 {
 		for i, sum := range diagonal {
 			square[i*cols+i] = sum + own*sum
 		}
@@ -105,6 +105,9 @@ func (f *Factor) Free() {
 }
 
 func (f *Factor) driftRows() int { return f.whole.Rows - f.whole.Cols }
+
+// ownDamping is added to each column, as a share of its own sum.
+var ownDamping = float32(Knob("OWN", 1e-3))
 
 // commonDamping stands for the inputs that the samples missed. It follows the
 // median column, because a few huge activations can make up nearly all of the mean.

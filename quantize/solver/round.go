@@ -92,8 +92,8 @@ func (r *rounding) roundGroup(ctx context.Context, at, rows int) error {
 			for k, column := range order {
 				slot := line.slot(targets[k])
 				value := line.value(r.levels[slot])
+				missed, later := weights[column]+exchange[k]-value, targets[k+1:]
 				codes[column], exchange[k] = r.codes[slot], weights[column]-value
-				missed, later := targets[k]-value, targets[k+1:]
 				for j, share := range g.feedback[k*size+k+1:][:len(later)] {
 					later[j] += missed * share
 				}
