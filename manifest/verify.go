@@ -129,8 +129,8 @@ func scanAll(ctx context.Context, folder tensor.Folder, names []string, outputs 
 	}
 	return scans, parallel.For(ctx, len(order), func(job int) error {
 		i := order[job]
-		// Pairing is slower and cheaper: it pays unless the file's share of the cores is above two.
-		paired := digest.Paired && int64(runtime.GOMAXPROCS(0))*files[i].Size() <= 2*total
+		// Pairing is slower and cheaper: it pays if the file's share of the cores is under one and a half.
+		paired := digest.Paired && 2*int64(runtime.GOMAXPROCS(0))*files[i].Size() < 3*total
 		scans[i] = scanFile(ctx, files[i], outputs[names[i]].Tensors, paired, progress)
 		return ctx.Err()
 	})
