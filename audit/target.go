@@ -33,6 +33,8 @@ func (p Progress) hashing(total int64) func(int64) { return p.start("hashing", t
 // A Target is a set of files with their receipts, on disk or on the Hub.
 type Target struct {
 	*manifest.Receipts
+	// Dir is the folder on disk, or "".
+	Dir string
 
 	folder tensor.Folder
 	// remote is nil for files on disk.
@@ -56,7 +58,7 @@ func Open(ctx context.Context, spec string) (*Target, error) {
 		if err != nil {
 			return nil, err
 		}
-		t.folder, file = local, local.file
+		t.folder, t.Dir, file = local, local.dir, local.file
 	}
 	if t.Receipts, err = manifest.Find(t.folder, file); err != nil {
 		return nil, errors.Join(err, t.Close())
