@@ -177,7 +177,7 @@ func TestTensorScalesArePortable(t *testing.T) {
 	all := quantize.Options{Type: "nvfp4", Embeddings: "nvfp4", Output: "nvfp4"}
 	off := all
 	off.NoTensorScales = true
-	asked := []string{"output", "token_embd", "blk.0.ssm_out", "blk.0.ffn_up_exps", "blk.4.attn_q", "blk.4.nextn.eh_proj"}
+	asked := []string{"output", "token_embd", "blk.0.ssm_out", "blk.0.ffn_up_exps", "blk.0.ffn_up", "blk.1.attn_v", "blk.4.attn_q", "blk.4.nextn.eh_proj"}
 	for name, c := range map[string]struct {
 		model *tensor.Model
 		opts  quantize.Options
@@ -185,6 +185,7 @@ func TestTensorScalesArePortable(t *testing.T) {
 	}{
 		"trunk with head":      {whole, all, map[string]int64{"output": 1, "blk.0.ssm_out": 1, "blk.0.ffn_up_exps": 12}},
 		"draft":                {draft, all, map[string]int64{"output": 1, "blk.4.attn_q": 1}},
+		"qwen2":                {synthetic(t, "qwen2", nil), all, map[string]int64{"blk.1.attn_v": 1}},
 		"switched off":         {whole, off, map[string]int64{}},
 		"other types":          {whole, quantize.Options{Type: "q4_k_m"}, map[string]int64{}},
 		"unknown architecture": {unknown, all, map[string]int64{}},

@@ -13,23 +13,38 @@ type sideTensors struct {
 	// dropped names those that no longer describe their weight.
 	dropped map[string]bool
 	// Weights of blocks from firstBare on cannot take a scale.
-	firstBare int
-	applied   bool
+	firstBare    int
+	architecture string
 }
 
-// scaledArchitectures are those whose graphs are known to apply tensor scales.
-var scaledArchitectures = []string{"llama", "qwen2", "qwen3", "qwen35", "qwen35moe"}
+var (
+	attentionWeights = []string{"attn_q", "attn_k", "attn_v", "attn_output"}
+	blockWeights     = append([]string{
+		"attn_qkv", "attn_gate", "ssm_out", "ssm_alpha", "ssm_beta", "ffn_gate", "ffn_up", "ffn_down",
+		"ffn_gate_shexp", "ffn_up_shexp", "ffn_down_shexp", "ffn_gate_exps", "ffn_up_exps", "ffn_down_exps",
+	}, attentionWeights...)
+	allWeights = append([]string{"output"}, blockWeights...)
+)
 
-var scaledWeights = []string{
-	"output", "attn_q", "attn_k", "attn_v", "attn_output", "attn_qkv", "attn_gate", "ssm_out", "ssm_alpha", "ssm_beta",
-	"ffn_gate", "ffn_up", "ffn_down", "ffn_gate_shexp", "ffn_up_shexp", "ffn_down_shexp",
-	"ffn_gate_exps", "ffn_up_exps", "ffn_down_exps",
+// scaledWeights lists what each architecture's graph is known to apply scales to.
+// llama.cpp b9222 loads others too, and silently ignores them.
+var scaledWeights = map[string][]string{
+	"qwen2": attentionWeights, "gemma3": attentionWeights,
+	"llama": blockWeights, "qwen3": blockWeights, "qwen3moe": blockWeights,
+	"qwen35": allWeights, "qwen35moe": allWeights,
+}
+
+// TakesScale reports whether llama.cpp and memra both apply a ".scale" tensor beside the
+// named NVFP4 weight, unless it is in an MTP block that shares a file with its trunk.
+func TakesScale(architecture, name string) bool {
+	_, rest := tensor.BlockOf(name)
+	return slices.Contains(scaledWeights[architecture], strings.TrimSuffix(rest, ".weight"))
 }
 
 func newSideTensors(model *tensor.Model) *sideTensors {
 	s := &sideTensors{
 		scales: map[string]tensor.Tensor{}, dropped: map[string]bool{},
-		applied: slices.Contains(scaledArchitectures, model.Architecture()),
+		architecture: model.Architecture(),
 	}
 	trunk, mtp := model.Blocks()
 	s.firstBare = trunk + mtp
@@ -46,10 +61,9 @@ func newSideTensors(model *tensor.Model) *sideTensors {
 	return s
 }
 
-// portable reports whether llama.cpp and memra both apply a scale beside t.
 func (s *sideTensors) portable(t tensor.Tensor) bool {
-	block, rest := tensor.BlockOf(t.Name)
-	return s.applied && block < s.firstBare && slices.Contains(scaledWeights, strings.TrimSuffix(rest, ".weight"))
+	block, _ := tensor.BlockOf(t.Name)
+	return block < s.firstBare && TakesScale(s.architecture, t.Name)
 }
 
 func (s *sideTensors) source(t tensor.Tensor) Source {
