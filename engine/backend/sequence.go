@@ -71,9 +71,11 @@ type DeltaNetConfig struct {
 func (c DeltaNetConfig) Channels() int { return DeltaHeadSize * (2*c.KeyHeads + c.ValueHeads) }
 
 // SlotBytes is the most that one layer's float32 state takes for one sequence. It
-// lets each value head keep its own convolution history of q, k and v.
+// lets each value head keep its own convolution history of q, k and v, and a log of
+// five updates that its state still lacks.
 func (c DeltaNetConfig) SlotBytes() int64 {
-	return 4 * int64(c.ValueHeads*DeltaHeadSize*(DeltaHeadSize+3*(DeltaConvTaps-1)))
+	const state, history, log = DeltaHeadSize * DeltaHeadSize, 3 * DeltaHeadSize * (DeltaConvTaps - 1), 4 + 5*(2*DeltaHeadSize+4)
+	return 4 * int64(c.ValueHeads) * (state + history + log)
 }
 
 // A Draw says how to pick one token. Temperature 0 takes the largest logit, and

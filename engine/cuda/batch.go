@@ -20,6 +20,8 @@ type batchShape struct {
 	spans, rows int
 	// splits is a power of two of attention's splits that covers every position.
 	splits int
+	// longest is the most rows of a span, or shortRows+1 if that is more.
+	longest int
 }
 
 // batchView is batch.cuh's Batch.
@@ -33,13 +35,14 @@ func (b *batch) view() batchView { return batchView{b.memory.address, int32(b.sp
 // SetBatch says which sequences the rows of the following calls belong to.
 func (b *Backend) SetBatch(spans []backend.Span) {
 	const spanWords = 8 // the size of batch.cuh's Span
-	shape, longest := batchShape{}, 1
+	shape, end := batchShape{}, 1
 	for _, span := range spans {
 		if span.Rows > 0 {
-			shape.spans, shape.rows, longest = shape.spans+1, shape.rows+span.Rows, max(longest, span.Position+span.Rows)
+			shape.spans, shape.rows, end = shape.spans+1, shape.rows+span.Rows, max(end, span.Position+span.Rows)
+			shape.longest = min(max(shape.longest, span.Rows), shortRows+1)
 		}
 	}
-	shape.splits = 1 << bits.Len(uint((longest-1)/splitKeys))
+	shape.splits = 1 << bits.Len(uint((end-1)/splitKeys))
 
 	table := append(b.batch.table[:0], make([]int32, spanWords*shape.spans+shape.rows)...)
 	index, row := 0, 0
@@ -65,7 +68,7 @@ func (b *Backend) SetBatch(spans []backend.Span) {
 
 // recordedRows is the size above which a GPU takes longer over a kernel than the
 // host takes to launch it.
-var recordedRows = 128
+const recordedRows = 128
 
 const (
 	// rehearsals is how often a shape runs plainly before it is recorded. That spares

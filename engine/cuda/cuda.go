@@ -3,6 +3,7 @@
 package cuda
 
 import (
+	"cmp"
 	"errors"
 
 	"github.com/ingot-build/ingot/engine/backend"
@@ -21,9 +22,10 @@ type Backend struct {
 	// stand holds aligned copies of views that vector loads cannot use.
 	stand [3]scratch
 
-	batch      batch
-	staging    staging
-	recordings map[recordingKey]*recording
+	batch       batch
+	lastWeights *weights
+	staging     staging
+	recordings  map[recordingKey]*recording
 }
 
 var _ backend.Backend = (*Backend)(nil)
@@ -39,7 +41,7 @@ func open(ordinal int, portable bool) (*Backend, error) {
 	if err != nil {
 		return nil, err
 	}
-	device.Prepare("repack", "prepare", "sample")
+	device.Prepare("repack", "prepare", "slices", "sample")
 	return &Backend{device: device, live: map[*buffer]struct{}{}, recordings: map[recordingKey]*recording{}}, nil
 }
 
@@ -73,7 +75,8 @@ func (b *Backend) Close() error {
 	for memory := range b.live {
 		memory.Free()
 	}
-	err := errors.Join(b.err, b.staging.free(b.device), b.device.Close())
+	// After a fault every call fails alike, so one error tells all.
+	err := cmp.Or(b.err, b.staging.free(b.device), b.device.Close())
 	b.live, b.err = nil, errClosed
 	return err
 }

@@ -66,8 +66,7 @@ func (b *Backend) Gemm(p backend.Product) {
 				cols := min(colRun, p.C.Cols-col)
 				block.weights, block.bands = pack(&b.operand, right, col, cols, false), int32(ceilDiv(cols, bandRows))
 				block.dst = viewOf(p.C.RowRange(row, rows).ColRange(col, cols))
-				width := b.bestWidth(rows, int(block.bands))
-				b.launchWide(block, brainForm, width, ceilDiv(rows, width))
+				b.multiplyWide(block, brainForm, false)
 			}
 		}
 	}

@@ -132,3 +132,23 @@ func TestMissingGPUsAreAnError(t *testing.T) {
 		t.Errorf("got %v, want an error that says %q", err, want)
 	}
 }
+
+// Single tokens leave their updates in a log, which every kind of span must replay.
+func TestDeltaNetDoesNotDependOnChunks(t *testing.T) {
+	chunks := []int{1, 1, 1, 40, 1, 1, 1, 1, 1, 1, 1, 1, 3, 1, 1, 17, 16, 1}
+	config, total := deltaNet9B, 90
+	config.KeyHeads, config.ValueHeads = 1, 2
+	b := cuda.OpenForTest(t, false)
+	x, layer := noiseMatrix(b, total, 772), b.NewDeltaNet(config, 2)
+	run := func(chunks ...int) []float32 {
+		dst, position, slot := b.NewMatrix(total, 256), 0, int32(0)
+		for i, rows := range chunks {
+			next := int32(i / 14) // One step moves to another slot.
+			b.SetBatch([]backend.Span{{Position: position, Rows: rows, Load: slot, Store: []int32{next}}})
+			b.DeltaNet(dst.RowRange(position, rows), x.RowRange(position, rows), layer)
+			position, slot = position+rows, next
+		}
+		return download(t, b, dst)
+	}
+	wantSameBits(t, "in chunks", run(chunks...), run(total))
+}

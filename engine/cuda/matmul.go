@@ -1,19 +1,17 @@
 package cuda
 
 import (
+	"math/bits"
+
 	"github.com/ingot-build/ingot/engine/backend"
 	gpu "github.com/ingot-build/ingot/kernels/cuda"
 )
 
-const maxGridY = 65535
-
 // thinRows is the most rows that the thin kernel takes.
-var thinRows = 16
+const thinRows = 8
 
-// prefetchBytes is how much of its weights a warp of the thin kernel asks for ahead.
-var prefetchBytes = 8 << 10
-
-var forceWidth = 0
+// followingBytes is how much of the next weights a thin kernel prefetches.
+var followingBytes = 5 << 20
 
 // input is prepare.cu's Input.
 type input struct {
@@ -21,7 +19,7 @@ type input struct {
 	epsilon     float32
 }
 
-// product is matmul.cuh's Product.
+// product is product.cuh's Product.
 type product struct {
 	weights, infos, inputs, inputScales gpu.Pointer
 	experts                             view
@@ -29,7 +27,10 @@ type product struct {
 	dst                                 view
 	bands, steps, sliceSteps            int32
 	slots, shareInputs, add, stages     int32
+	apart                               int32
 	alpha                               float32
+	sliceBits, followingBytes           int32
+	following                           gpu.Pointer
 }
 
 // rowThreads gives a thread to every 16 values. It fixes the order of a norm's sum,
@@ -60,14 +61,13 @@ func (b *Backend) multiply(p product, in backend.Input, w *weights) {
 	p.dst.rows = int32(rows)
 	if rows <= thinRows {
 		b.prepare(&p, in, 0, 1)
-		b.launchThin(p, w, ceilDiv(rows, 8))
+		b.launchThin(p, w, 1)
 		return
 	}
 	p.slots = int32(roundUp(rows, b.widest()))
 	b.prepare(&p, in, 0, 1)
 	for _, s := range w.segments {
-		width := b.bestWidth(rows, s.bands())
-		b.launchWide(p.by(w, s), s.form, width, ceilDiv(rows, width))
+		b.multiplyWide(p.by(w, s), s.form, true)
 	}
 }
 
@@ -89,59 +89,33 @@ func (p product) by(w *weights, s *segment) product {
 	return p
 }
 
-// launchThin multiplies groups of up to 8 rows, or single choices of experts.
+// launchThin multiplies one group of rows, or one for each choice of an expert.
 func (b *Backend) launchThin(p product, w *weights, groups int) {
-	for _, s := range w.segments {
+	if b.lastWeights != nil {
+		b.lastWeights.following = w
+	}
+	b.lastWeights = w
+	for i, s := range w.segments {
 		p := p.by(w, s)
-		p.stages = int32(min(max(prefetchBytes*bandTiles/s.stepBytes(), 2), 32))
-		blocks := ceilDiv(s.tiles, 8/ceilDiv(w.steps, int(p.sliceSteps)))
-		b.launch(s.file+".thin", gpu.Grid{X: groups, Y: min(blocks, maxGridY), Z: ceilDiv(blocks, maxGridY), Threads: 256}, p)
-	}
-}
-
-// mediumWidth and widest are the numbers of rows that a block of the two wide kernels takes.
-const mediumWidth = 32
-
-func (b *Backend) widest() int {
-	if b.device.Hopper {
-		return 128
-	}
-	return 64
-}
-
-// bestWidth picks the kernel whose busiest processor finishes first.
-func (b *Backend) bestWidth(rows, bands int) int {
-	if forceWidth != 0 {
-		return min(forceWidth, b.widest())
-	}
-	// Decoding a band's weights costs as much as multiplying them by this many rows.
-	const decoding = 24
-	cost := func(width int) int {
-		return ceilDiv(ceilDiv(rows, width)*bands, b.device.Processors) * (width + decoding)
-	}
-	if cost(mediumWidth) < cost(b.widest()) {
-		return mediumWidth
-	}
-	return b.widest()
-}
-
-// launchWide multiplies at most that many groups of width rows.
-func (b *Backend) launchWide(p product, f *form, width, groups int) {
-	// maxStages and barrierBytes are the kernel's; the driver keeps a kilobyte of each block.
-	const maxStages, barrierBytes, driverBytes = 8, 128, 1024
-	kernel, threads, resident := ".wide", 288, 1
-	stageBytes := 2*width*stepCols + f.stepBytes()
-	stages := func(blocks int) int {
-		return min(((b.device.SharedBytes+driverBytes)/blocks-driverBytes-barrierBytes)/stageBytes, maxStages)
-	}
-	if width == mediumWidth {
-		if kernel = ".medium"; stages(2) >= 3 && groups*int(p.bands) > b.device.Processors {
-			resident = 2
+		p.sliceBits = int32(bits.Len(uint(ceilDiv(w.steps, int(p.sliceSteps)) - 1)))
+		// Two blocks to a processor keep memory busy. Their rounds start whole bands apart.
+		bandBlocks := 1 << p.sliceBits
+		rounds := ceilDiv(s.bands(), max(2*b.device.Processors/groups/bandBlocks, 1))
+		blocks := ceilDiv(s.bands(), rounds) * bandBlocks
+		if next := w.following; i == len(w.segments)-1 && next != nil && next.matrices == 1 && next.live() {
+			p.following, p.followingBytes = next.address, int32(min(min(next.size, followingBytes)/(groups*blocks), 64<<10)&^127)
 		}
-	} else if b.device.Hopper {
-		threads = 384
+		b.launch(s.file+".thin", gpu.Grid{X: groups, Y: blocks, Threads: 256, SharedBytes: s.thinDepth() * s.stepBytes()}, p)
 	}
-	p.stages = int32(stages(resident))
-	blocks := min(groups*int(p.bands), resident*b.device.Processors)
-	b.launch(f.file+kernel, gpu.Grid{X: blocks, Threads: threads, SharedBytes: int(p.stages)*stageBytes + barrierBytes}, p)
+}
+
+// thinDepth is ThinProduct's depth.
+func (f *form) thinDepth() int {
+	switch {
+	case f.words <= 12:
+		return 4
+	case f.words <= 17:
+		return 3
+	}
+	return 2
 }

@@ -32,10 +32,15 @@ func (b *Backend) allocate(size int) *buffer {
 	return memory
 }
 
+func (m *buffer) live() bool {
+	_, live := m.owner.live[m]
+	return live
+}
+
 // Free waits for the work that may use the memory, and frees it.
 func (m *buffer) Free() {
 	b := m.owner
-	if _, live := b.live[m]; !live {
+	if !m.live() {
 		return
 	}
 	delete(b.live, m)
@@ -133,7 +138,7 @@ func (b *Backend) inRuns(m backend.Matrix, values []float32, move func(rows, pac
 // Upload fills dst from src.
 func (b *Backend) Upload(dst backend.Matrix, src []float32) {
 	b.inRuns(dst, src, func(rows, packed backend.Matrix, data []byte) {
-		b.put(viewOf(packed).data, data)
+		b.putLarge(viewOf(packed).data, data)
 		if packed != rows {
 			b.Copy(rows, nil, packed, nil)
 		}

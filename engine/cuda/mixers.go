@@ -14,6 +14,14 @@ const (
 	blockKeys   = 32
 	splitKeys   = 256
 	tileQueries = 64
+	fewQueries  = 16
+)
+
+// The sizes of deltanet.cu.
+const (
+	shortRows  = 16
+	quarters   = 4
+	tokenBytes = 4 * (3*backend.DeltaHeadSize + 4)
 )
 
 // apartBytes bounds the memory for the results of splits that run at once.
@@ -65,9 +73,9 @@ func (b *Backend) NewAttention(c backend.AttentionConfig, pages int) backend.Att
 func (b *Backend) Attend(dst, qkv backend.Matrix, layer backend.Attention) {
 	a, shape := layer.(*attention), b.batch.batchShape
 	heads, kvHeads := int(a.layer.heads), int(a.layer.kvHeads)
-	tiles := shape.spans
-	if shape.rows > shape.spans || heads/kvHeads > tileQueries {
-		tiles += shape.rows * (heads / kvHeads) / tileQueries
+	kernel, queries, tiles := ".attendFew", fewQueries, shape.spans
+	if group := heads / kvHeads; shape.longest*group > fewQueries {
+		kernel, queries, tiles = ".attend", tileQueries, shape.spans+shape.rows*group/tileQueries
 	}
 	// Splits run at once only where the tiles alone would leave the GPU idle.
 	splits, partialBytes := shape.splits, 4*shape.rows*heads*(a.headSize+4)
@@ -78,7 +86,7 @@ func (b *Backend) Attend(dst, qkv backend.Matrix, layer backend.Attention) {
 		work := attentionWork{viewOf(dst), viewOf(qkv), b.reserve(&b.inputs, 2*shape.rows*heads*a.headSize), b.reserve(&b.operand, splits*partialBytes), flag(splits > 1)}
 		launch := func(entry string, grid gpu.Grid) { b.launch(a.file+entry, grid, work, a.layer, b.batch.view()) }
 		launch(".store", gpu.Grid{X: shape.rows, Y: ceilDiv(heads+2*kvHeads, 4), Threads: 128})
-		launch(".attend", gpu.Grid{X: tiles * kvHeads, Y: splits, Threads: 128, SharedBytes: 2 * a.headSize * (tileQueries + 4*blockKeys)})
+		launch(kernel, gpu.Grid{X: tiles * kvHeads, Y: splits, Threads: 128, SharedBytes: 2 * a.headSize * (queries + 4*blockKeys)})
 		if splits > 1 {
 			launch(".combine", gpu.Grid{X: shape.rows, Y: heads, Threads: a.headSize})
 		}
@@ -106,9 +114,27 @@ func (b *Backend) NewDeltaNet(c backend.DeltaNetConfig, slots int) backend.Delta
 
 // DeltaNet runs convolution, recurrence and gated norm.
 func (b *Backend) DeltaNet(dst, projected backend.Matrix, layer backend.DeltaNet) {
-	d := layer.(*deltaNet)
+	d, shape := layer.(*deltaNet).layer, b.batch.batchShape
+	keyHeads, valueHeads := int(d.keyHeads), int(d.valueHeads)
 	projected = b.aligned(projected, 0)
 	b.writeAligned(dst, func(dst backend.Matrix) {
-		b.launch("deltanet.recur", gpu.Grid{X: b.batch.spans * int(d.layer.valueHeads), Threads: 256}, dst, projected, d.layer, b.batch.view())
+		if shape.longest <= shortRows {
+			b.launch("deltanet.decode", gpu.Grid{X: shape.spans * valueHeads, Threads: 256}, dst, projected, d, b.batch.view())
+			return
+		}
+		heads := 2*keyHeads + valueHeads
+		cols := roundUp(heads*backend.DeltaHeadSize+4*valueHeads, 32)
+		mixed := b.scratchMatrix(&b.operand, shape.rows, cols, cols)
+		b.launch("deltanet.convolve", gpu.Grid{X: shape.rows, Y: ceilDiv(heads, 8), Threads: 256}, mixed, projected, d, b.batch.view())
+		b.launch("deltanet.sweep", b.spread(gpu.Grid{X: shape.spans * valueHeads * quarters, Threads: 128, SharedBytes: 2 * shortRows * tokenBytes}),
+			dst, projected, d, b.batch.view(), mixed)
+		b.launch("deltanet.normalize", gpu.Grid{X: shape.rows, Y: ceilDiv(valueHeads, 8), Threads: 256}, dst, projected, d, b.batch.view())
 	})
+}
+
+// spread asks for so much shared memory that a small grid's blocks cannot crowd onto
+// the first processors that the kernel before leaves.
+func (b *Backend) spread(grid gpu.Grid) gpu.Grid {
+	grid.SharedBytes = max(grid.SharedBytes, b.device.SharedBytes/(ceilDiv(grid.X, b.device.Processors)+1)+1024)
+	return grid
 }

@@ -1,13 +1,11 @@
 package cuda
 
 import (
-	"context"
-	"errors"
+	"cmp"
 	"fmt"
 	"slices"
 
 	"github.com/ingot-build/ingot/engine/backend"
-	"github.com/ingot-build/ingot/internal/parallel"
 	gpu "github.com/ingot-build/ingot/kernels/cuda"
 	"github.com/ingot-build/ingot/quantize/codec"
 	"github.com/ingot-build/ingot/tensor"
@@ -68,6 +66,8 @@ type weights struct {
 	*buffer
 	matrices, steps int
 	segments        []*segment
+	// following is what came after these weights the last time, and so worth prefetching.
+	following *weights
 }
 
 // A segment holds all parts of one form, each padded to whole tiles. One launch multiplies by it.
@@ -168,6 +168,7 @@ func (b *Backend) load(w *weights, p placement) {
 		scales = slices.Repeat(append(slices.Clip(scales), 1)[:1], w.matrices)
 	}
 	lists := b.putLists(gpu.Bytes(scales), gpu.Bytes(p.Bias))
+	const maxGridY = 65535
 	fit := max(stagingBytes/int(p.RowBytes())/tileRows, 1) * tileRows
 	runRows, runMatrices := min(fit, p.rows), min(max(fit/max(p.rows, 1), 1), maxGridY)
 	for matrix := 0; matrix < w.matrices; matrix += runMatrices {
@@ -185,57 +186,18 @@ func (b *Backend) load(w *weights, p placement) {
 	}
 }
 
-const (
-	stagingBytes = 32 << 20
-	// readBytes is what one goroutine reads at a time.
-	readBytes = 512 << 10
-)
-
-// staging is two pinned buffers: one is read into while the other uploads.
-type staging struct {
-	buffers [2]struct {
-		memory   []byte
-		uploaded gpu.Event
-	}
-	turn int
-}
-
-func (s *staging) free(device *gpu.Device) (err error) {
-	for i := range s.buffers {
-		if buffer := &s.buffers[i]; buffer.memory != nil {
-			err = errors.Join(err, buffer.uploaded.Wait(), device.FreePinned(buffer.memory))
-			buffer.memory = nil
-		}
-	}
-	return err
-}
-
-// stage reads all of t on every core, and returns where the next kernel finds it.
+// stage reads all of t, and returns where the next kernel finds it.
 func (b *Backend) stage(t tensor.Tensor) gpu.Pointer {
-	size, rowBytes := int(t.Bytes()), t.RowBytes()
-	b.staging.turn ^= 1
-	pinned := &b.staging.buffers[b.staging.turn]
-	b.fail(pinned.uploaded.Wait())
-	if len(pinned.memory) < size && b.err == nil {
-		b.fail(b.staging.free(b.device))
-		for i := range b.staging.buffers {
-			memory, err := b.device.AllocatePinned(max(size, stagingBytes))
-			b.staging.buffers[i].memory = memory
-			b.fail(err)
-		}
-	}
-	if b.err != nil {
-		return 0
-	}
-	run := max(readBytes/rowBytes, 1)
-	b.err = parallel.For(context.Background(), ceilDiv(int(t.RowCount()), int(run)), func(i int) error {
-		first := int64(i) * run
-		n := min(run, t.RowCount()-first)
-		return t.Rows.ReadRows(first, n, pinned.memory[first*rowBytes:][:n*rowBytes])
+	rowBytes := int(t.RowBytes())
+	dst := b.reserve(&b.transfer, int(t.Bytes()))
+	b.putPinned(dst, int(t.RowCount()), rowBytes, func(first int, rows []byte) error {
+		return t.Rows.ReadRows(int64(first), int64(len(rows)/rowBytes), rows)
 	})
-	data := b.put(b.reserve(&b.transfer, size), pinned.memory[:size])
-	if b.err == nil {
-		pinned.uploaded, b.err = b.device.Mark()
-	}
-	return data
+	return dst
+}
+
+// WeightBytes is the GPU memory that a tensor takes, but for a little padding.
+func WeightBytes(t tensor.Tensor) int64 {
+	f := cmp.Or(forms[t.Type], halfForm)
+	return t.RowCount() * int64(ceilDiv(int(t.Cols()), stepCols)*f.stepBytes()/bandRows+rowInfoBytes)
 }

@@ -9,8 +9,6 @@
 #include "batch.cuh"
 
 constexpr int blockKeys = 32, splitKeys = 256;
-// A tile is this many queries that share a key head: consecutive tokens' heads.
-constexpr int tileQueries = 64;
 
 struct Layer {
   uint16_t* cache;  // by page, key head, key or value, then position
@@ -28,9 +26,15 @@ struct Work {
   int apart;
 };
 
-template <int D>
+// A tile is queries that share a key head: consecutive tokens' heads. Each of four
+// warps takes 16 of them, or with Few, all take the same 16 and a quarter of the values.
+template <int D, bool Few = false>
 struct Attention {
+  static constexpr int tileQueries = Few ? 16 : 64, width = Few ? D / 4 : D;
   static constexpr int partialFloats = D + 4, rowBytes = 2 * D, chunks = D / 8;
+
+  static DEVICE int firstQuery() { return Few ? 0 : 16 * warpIndex(); }
+  static DEVICE int firstValue() { return Few ? width * warpIndex() : 0; }
 
   const Work& work;
   const Layer& layer;
@@ -45,9 +49,7 @@ struct Attention {
     return work.partials + (((int64_t)split * batch.rows + row) * layer.heads + head) * partialFloats;
   }
 
-  DEVICE float output(float sum, float weights, int row, int head, int i) const {
-    return sum / weights * (layer.gated ? sigmoid(work.qkv.row(row)[(2 * head + 1) * D + i]) : 1);
-  }
+  DEVICE const float* gates(int row, int head) const { return work.qkv.row(row) + (2 * head + 1) * D; }
 
   // Block (x, y) takes row x. Each warp takes one head of its queries, keys or values.
   DEVICE void store() const {
@@ -67,7 +69,7 @@ struct Attention {
     UNROLL for (int i = 0; i < D / 32; i++) squares = fmaf(x[i], x[i], squares);
     float factor = norm ? rsqrtf(warpReduce(squares, Sum()) / D + layer.epsilon) : 1;
     // Scores come out as powers of two.
-    if (isQuery) factor *= 1.4426950408889634f * rsqrtf((float)D);
+    if (isQuery) factor *= log2e * rsqrtf((float)D);
     UNROLL for (int i = 0; i < D / 32; i++) values[32 * i + lane] = x[i] * factor * weights[i];
     __syncwarp();
 #pragma unroll 1
@@ -90,9 +92,10 @@ struct Attention {
 
     DEVICE void add(float splitLargest, float splitWeights) {
       float most = fmaxf(largest, splitLargest);
-      keep = exp2f(largest - most), take = exp2f(splitLargest - most);
+      keep = fastExp2(largest - most), take = fastExp2(splitLargest - most);
       largest = most, weights = sum(weights, splitWeights);
     }
+    DEVICE float share() const { return fastInverse(weights); }
     DEVICE float sum(float before, float split) const { return fmaf(before, keep, split * take); }
   };
 
@@ -102,11 +105,11 @@ struct Attention {
   // A warp's 16 queries. A lane has two of them, and a quarter of their outputs.
   struct Queries {
     int positions[2];  // -1 for padding
-    float largest[2], weights[2], sums[D / 2];
+    float largest[2], weights[2], sums[width / 2];
 
     DEVICE void reset() {
       UNROLL for (int r = 0; r < 2; r++) largest[r] = -1e30f, weights[r] = 0;
-      UNROLL for (int i = 0; i < D / 2; i++) sums[i] = 0;
+      UNROLL for (int i = 0; i < width / 2; i++) sums[i] = 0;
     }
 
     DEVICE void add(char* queries, char* keys, char* values, int firstKey) {
@@ -128,20 +131,20 @@ struct Attention {
       }
       UNROLL for (int r = 0; r < 2; r++) {
         most[r] = warpReduce<4>(most[r], Max());
-        keep[r] = exp2f(largest[r] - most[r]);
+        keep[r] = fastExp2(largest[r] - most[r]);
         largest[r] = most[r], weights[r] *= keep[r];
       }
       uint32_t shares[blockKeys / 4];
       UNROLL for (int i = 0; i < blockKeys / 4; i++) {
-        float low = exp2f(scores[2 * i] - most[i % 2]), high = exp2f(scores[2 * i + 1] - most[i % 2]);
+        float low = fastExp2(scores[2 * i] - most[i % 2]), high = fastExp2(scores[2 * i + 1] - most[i % 2]);
         weights[i % 2] += low + high;
         shares[i] = packHalves(low, high);
       }
-      UNROLL for (int i = 0; i < D / 2; i++) sums[i] *= keep[i / 2 % 2];
+      UNROLL for (int i = 0; i < width / 2; i++) sums[i] *= keep[i / 2 % 2];
       UNROLL for (int k = 0; k < blockKeys / 16; k++)
-        UNROLL for (int n = 0; n < D / 16; n++) {
+        UNROLL for (int n = 0; n < width / 16; n++) {
           uint32_t b[4];
-          loadMatrices<true>(b, chunkAt(values, 16 * k + lane % 16, 2 * n + lane / 16));
+          loadMatrices<true>(b, chunkAt(values, 16 * k + lane % 16, firstValue() / 8 + 2 * n + lane / 16));
           mma(sums + 8 * n, shares + 4 * k, b[0], b[1]);
           mma(sums + 8 * n + 4, shares + 4 * k, b[2], b[3]);
         }
@@ -154,29 +157,32 @@ struct Attention {
     float weights = warpReduce<4>(q.weights[R], Sum());
     if (q.positions[R] < split * splitKeys) return;
     float *mine = partial(work.apart ? split : 0, row, head), *sums = q.sums + 2 * R;
-    int first = laneIndex() % 4 * 2;
+    int first = firstValue() + laneIndex() % 4 * 2;
     if (work.apart || split == 0) {
       fold = {q.largest[R], weights};
     } else {
       fold.add(q.largest[R], weights);
-      UNROLL for (int n = 0; n < D / 8; n++) {
+      UNROLL for (int n = 0; n < width / 8; n++) {
         float2 before = *(float2*)(mine + 8 * n + first);
         sums[4 * n] = fold.sum(before.x, sums[4 * n]), sums[4 * n + 1] = fold.sum(before.y, sums[4 * n + 1]);
       }
     }
     if (!work.apart && q.positions[R] < (split + 1) * splitKeys) {
-      UNROLL for (int i = 0; i < D / 4; i++) sums[i / 2 * 4 + i % 2] = output(sums[i / 2 * 4 + i % 2], fold.weights, row, head, i / 2 * 8 + first + i % 2);
+      UNROLL for (int i = 0; i < width / 4; i++) sums[i / 2 * 4 + i % 2] *= fold.share();
+      if (layer.gated)
+        UNROLL for (int i = 0; i < width / 4; i++) sums[i / 2 * 4 + i % 2] *= sigmoid(gates(row, head)[i / 2 * 8 + first + i % 2]);
       mine = work.dst.row(row) + head * D;
     } else if (first == 0) {
       mine[D] = fold.largest, mine[D + 1] = fold.weights;
     }
-    UNROLL for (int n = 0; n < D / 8; n++) *(float2*)(mine + 8 * n + first) = {sums[4 * n], sums[4 * n + 1]};
+    UNROLL for (int n = 0; n < width / 8; n++) *(float2*)(mine + 8 * n + first) = {sums[4 * n], sums[4 * n + 1]};
   }
 
   // Span i's tiles start at i + its first query / tileQueries, which leaves room for
-  // them all and lets the grid depend on the numbers of rows and spans alone.
+  // them all and lets the grid depend on the numbers of rows and spans alone. With
+  // Few, every span is one tile.
   DEVICE Span findSpan(int& tile, int group) const {
-    if (batch.spans == batch.rows && group <= tileQueries) {
+    if (Few) {
       Span span = batch.span(tile);
       tile = 0;
       return span;
@@ -196,7 +202,7 @@ struct Attention {
     int first = tile * tileQueries, count = min(tileQueries, span.rows * group - first);
     int end = count > 0 ? span.position + (first + count - 1) / group + 1 : 0, start = blockIdx.y * splitKeys;
     if (work.apart) end = min(end, start + splitKeys);
-    if (work.apart && threadIdx.x < 8 && start + threadIdx.x / 2 * pageTokens < end)
+    if (Few && batch.spans <= 8 && threadIdx.x < 8 && start + threadIdx.x / 2 * pageTokens < end)
       prefetch(cached(span, start + threadIdx.x / 2 * pageTokens, kvHead, threadIdx.x % 2), pageTokens * rowBytes);
     begin();
     if (start >= end) return;
@@ -206,13 +212,14 @@ struct Attention {
     char *queries = dynamicShared(), *blocks = queries + tileQueries * rowBytes;
     auto blockAt = [&](int key, int isValue) { return blocks + (key / blockKeys % 2 * 2 + isValue) * blockKeys * rowBytes; };
     // Keys past the end may be another sequence's, and not even finite.
+    const uint16_t* keys = cached(span, start, kvHead, 0);
     auto load = [&](int key) {
-      const uint16_t* keys = cached(span, key, kvHead, 0);
       UNROLL for (int isValue = 0; isValue < 2; isValue++)
         UNROLL for (int i = 0; i < blockKeys * chunks / 128; i++) {
           int at = threadIdx.x + 128 * i;
           copyAsync(chunkAt(blockAt(key, isValue), at / chunks, at % chunks), keys + isValue * pageTokens * D + 8 * at, key + at / chunks < end);
         }
+      if (key + blockKeys < end) keys = cached(span, key + blockKeys, kvHead, 0);
     };
     load(start);
 #pragma unroll 1
@@ -223,9 +230,9 @@ struct Attention {
 
     Queries q;
     Fold folds[2];
-    int mine = 16 * warpIndex() + laneIndex() / 4;
+    int mine = firstQuery() + laneIndex() / 4;
     UNROLL for (int r = 0; r < 2; r++) q.positions[r] = mine + 8 * r < count ? span.position + (first + mine + 8 * r) / group : -1;
-    bool active = 16 * warpIndex() < count;
+    bool active = firstQuery() < count;
 #pragma unroll 1
     for (int key = start; key < end;) {
       int split = key / splitKeys;
@@ -235,7 +242,7 @@ struct Attention {
         awaitCopies();
         __syncthreads();
         if (key + blockKeys < end) load(key + blockKeys);
-        if (active) q.add(queries + 16 * warpIndex() * rowBytes, blockAt(key, 0), blockAt(key, 1), key);
+        if (active) q.add(queries + firstQuery() * rowBytes, blockAt(key, 0), blockAt(key, 1), key);
       }
       if (!active) continue;
       finishSplit<0>(q, folds[0], split, rowOf(mine), headOf(mine));
@@ -251,18 +258,20 @@ struct Attention {
     begin();
     const float* first = partial(0, row, head);
     Fold fold{first[D], first[D + 1]};
-    float sum = first[threadIdx.x];
+    float sum = first[threadIdx.x], gate = layer.gated ? sigmoid(gates(row, head)[threadIdx.x]) : 1;
 #pragma unroll 8
     for (int split = 1; split < splits; split++) {
       const float* next = partial(split, row, head);
       fold.add(next[D], next[D + 1]);
       sum = fold.sum(sum, next[threadIdx.x]);
     }
-    work.dst.row(row)[head * D + threadIdx.x] = output(sum, fold.weights, row, head, threadIdx.x);
+    work.dst.row(row)[head * D + threadIdx.x] = sum * fold.share() * gate;
   }
 };
 
-#define ATTENTION_KERNELS(D)                                                                                                   \
-  KERNEL(128) store(const Work work, const Layer layer, const Batch batch) { Attention<D>{work, layer, batch}.store(); }      \
-  KERNEL(128, 2) attend(const Work work, const Layer layer, const Batch batch) { Attention<D>{work, layer, batch}.attend(); } \
-  KERNEL(D) combine(const Work work, const Layer layer, const Batch batch) { Attention<D>{work, layer, batch}.combine(); }
+#define ATTENTION_PARAMETERS const Work work, const Layer layer, const Batch batch
+#define ATTENTION_KERNELS(D)                                                                          \
+  KERNEL(128) store(ATTENTION_PARAMETERS) { Attention<D>{work, layer, batch}.store(); }               \
+  KERNEL(128, 2) attend(ATTENTION_PARAMETERS) { Attention<D>{work, layer, batch}.attend(); }          \
+  KERNEL(128, 3) attendFew(ATTENTION_PARAMETERS) { Attention<D, true>{work, layer, batch}.attend(); } \
+  KERNEL(D) combine(ATTENTION_PARAMETERS) { Attention<D>{work, layer, batch}.combine(); }

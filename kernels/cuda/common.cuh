@@ -49,7 +49,10 @@ DEVICE T blockReduce(T value, Op op, T neutral) {
   return warpReduce(laneIndex() < blockDim.x / 32 ? warps[laneIndex()] : neutral, op);
 }
 
-DEVICE float sigmoid(float x) { return __fdividef(1.0f, 1.0f + __expf(-x)); }
+constexpr float log2e = 1.4426950408889634f;
+
+DEVICE float fastExp(float x) { return fastExp2(x * log2e); }
+DEVICE float sigmoid(float x) { return fastInverse(1.0f + fastExp(-x)); }
 DEVICE float silu(float x) { return x * sigmoid(x); }
 
 DEVICE float4 load4(const float* p) { return *(const float4*)p; }

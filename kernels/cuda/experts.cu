@@ -17,7 +17,7 @@ KERNEL(128) route(const View experts, const View shares, const View logits) {
     }
     previous = warpReduce(best, Max());
     if (choice == 0) largest = rankValue(previous);
-    float weight = __expf(rankValue(previous) - largest);
+    float weight = fastExp(rankValue(previous) - largest);
     total += weight;
     if (laneIndex() == choice % 32) experts.row(row)[choice] = rankIndex(previous), shares.row(row)[choice] = weight;
   }

@@ -1,7 +1,7 @@
 // General products of float matrices: both are packed as BF16 for the wide kernel.
 // For precision, each step becomes three, which multiply the values' leading and
 // trailing parts: high·high, high·low and low·high.
-#include "matmul.cuh"
+#include "wide.cuh"
 
 WIDE_KERNELS(Dense<true>)
 

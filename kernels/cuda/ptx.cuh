@@ -10,12 +10,16 @@
 #define SHARED __shared__ __align__(16)
 #define UNROLL _Pragma("unroll")
 
+DEVICE uint32_t sharedAddress(const void* p) { return (uint32_t)__cvta_generic_to_shared(p); }
+
+// Returns a value that a whole warp shares. The compiler then keeps it in a register,
+// where it would otherwise work it out again inside loops.
+DEVICE int settled(int value) { return __shfl_sync(~0u, value, 0); }
+
 DEVICE char* dynamicShared() {
   extern __shared__ __align__(1024) char memory[];
-  return memory;
+  return (char*)__cvta_shared_to_generic((uint32_t)settled(sharedAddress(memory)));
 }
-
-DEVICE uint32_t sharedAddress(const void* p) { return (uint32_t)__cvta_generic_to_shared(p); }
 
 // A kernel that calls awaitPrevious may start while earlier ones still run. Until
 // the call it may only prefetch, and read what no kernel in flight writes.
@@ -46,6 +50,16 @@ template <bool Add>
 DEVICE void store(float* p, float value) {
   if (Add) asm volatile("red.global.add.f32 [%0], %1;" ::"l"(p), "f"(value));
   else asm volatile("st.global.f32 [%0], %1;" ::"l"(p), "f"(value));
+}
+
+DEVICE float fastExp2(float x) {
+  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
+DEVICE float fastInverse(float x) {
+  asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
 }
 
 DEVICE uint32_t packHalves(float low, float high) {
@@ -119,6 +133,8 @@ DEVICE void copyAsync(void* dst, const void* src, bool wanted = true) {
   asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(sharedAddress(dst)), "l"(src), "r"(wanted ? 16 : 0) : "memory");
 }
 
+DEVICE void endCopyGroup() { asm volatile("cp.async.commit_group;" ::: "memory"); }
+template <int Pending> DEVICE void awaitCopyGroups() { asm volatile("cp.async.wait_group %0;" ::"n"(Pending) : "memory"); }
 DEVICE void awaitCopies() { asm volatile("cp.async.wait_all;" ::: "memory"); }
 
 // A Barrier flips its phase whenever the set number of arrivals is in.

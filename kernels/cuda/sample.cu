@@ -41,19 +41,24 @@ DEVICE uint64_t sumBefore(uint64_t value, uint64_t& total) {
   return upTo - value + warpReduce(laneIndex() < warpIndex() ? warps[laneIndex()] : 0, Sum());
 }
 
+// Shared memory adds only 32 bits at a time without a retry loop.
+DEVICE void addShared(uint64_t& sum, uint64_t amount) {
+  uint32_t *halves = (uint32_t*)&sum, low = amount;
+  if (uint32_t high = (amount + atomicAdd(halves, low)) >> 32) atomicAdd(halves + 1, high);
+}
+
 struct Sampler {
   const float* logits;
   int cols;
   float largest, inverseTemperature;
-  uint32_t floor;  // the least key that is still a candidate
+  float floor;  // the least logit that is still a candidate
 
-  DEVICE uint64_t mass(float logit) const { return orderedKey(logit) < floor ? 0 : (uint64_t)(__expf((logit - largest) * inverseTemperature) * 0x1p40f); }
+  DEVICE uint64_t mass(float logit) const { return logit < floor ? 0 : (uint64_t)(fastExp((logit - largest) * inverseTemperature) * 0x1p40f); }
 
   // Raises the floor as far as leaves `count` candidates, or else that share of
   // their mass. It finds the key's bits from the top, ten at a time.
   DEVICE void narrow(int count, float share) {
-    SHARED unsigned long long bins[threads];
-    SHARED uint64_t found[2];
+    SHARED uint64_t bins[threads], found[2];
     uint64_t need = count;
     uint32_t prefix = 0, known = 0;
 #pragma unroll 1
@@ -61,9 +66,10 @@ struct Sampler {
       bins[threadIdx.x] = 0;
       __syncthreads();
       scan(logits, cols, [&](float logit, int) {
+        if (logit < floor) return;
         uint32_t key = orderedKey(logit);
-        if (key < floor || (key & known) != prefix) return;
-        if (uint64_t amount = count ? 1 : mass(logit)) atomicAdd(&bins[(key & ~known) >> low], amount);
+        if ((key & known) != prefix) return;
+        if (uint64_t amount = count ? 1 : mass(logit)) addShared(bins[(key & ~known) >> low], amount);
       });
       __syncthreads();
       uint32_t bin = threads - 1 - threadIdx.x;
@@ -73,7 +79,7 @@ struct Sampler {
       __syncthreads();
       prefix |= (uint32_t)found[0] << low, need = found[1];
     }
-    floor = prefix;
+    floor = keyValue(prefix);
   }
 
   // Picks by cumulative mass in id order. Warps sum a run of ids each, then the
@@ -113,11 +119,12 @@ KERNEL(threads) sample(int* tokens, const View logits, const Draw* draws) {
     if (threadIdx.x == 0) tokens[blockIdx.x] = finite ? rankIndex(best) : -1;
     return;
   }
-  Sampler sampler{row, logits.cols, rankValue(best), fminf(1 / draw.temperature, 3e38f), 0};
+  Sampler sampler{row, logits.cols, rankValue(best), fminf(1 / draw.temperature, 3e38f), negativeInfinity()};
   bool byCount = draw.topK > 0 && draw.topK < logits.cols;
   // The k-th largest of the threads' own largest logits rules out nearly all others.
+  uint32_t bound = 0;
   for (uint32_t bit = byCount ? 1u << 31 : 0; bit; bit /= 2)
-    if (__syncthreads_count(orderedKey(most) >= (sampler.floor | bit)) >= draw.topK) sampler.floor |= bit;
+    if (__syncthreads_count(orderedKey(most) >= (bound | bit)) >= draw.topK) sampler.floor = keyValue(bound |= bit);
 #pragma unroll 1
   for (int pass = 0; pass < 2; pass++)
     if (pass == 0 ? byCount : draw.topP > 0 && draw.topP < 1) sampler.narrow(pass == 0 ? draw.topK : 0, draw.topP);
@@ -130,11 +137,11 @@ KERNEL(threads) addSoftmax(const View dst, const int* to, const View logits, flo
   const float* row = logits.row(blockIdx.x);
   float most = -3e38f, sum = 0, *sums = dst.row(to[blockIdx.x]);
   scan(row, logits.cols, [&](float logit, int) {
-    float ratio = __expf(-fabsf(logit - most) * inverseTemperature);
+    float ratio = fastExp(-fabsf(logit - most) * inverseTemperature);
     sum = logit > most ? fmaf(sum, ratio, 1) : sum + ratio;
     most = fmaxf(most, logit);
   });
   float largest = blockReduce(most, Max(), most);
-  float share = 1 / blockReduce(sum * __expf((most - largest) * inverseTemperature), Sum(), 0.0f);
-  scan(row, logits.cols, [&](float logit, int id) { store<true>(sums + id, __expf((logit - largest) * inverseTemperature) * share); });
+  float share = 1 / blockReduce(sum * fastExp((most - largest) * inverseTemperature), Sum(), 0.0f);
+  scan(row, logits.cols, [&](float logit, int id) { store<true>(sums + id, fastExp((logit - largest) * inverseTemperature) * share); });
 }
