@@ -8,6 +8,7 @@ import (
 	"github.com/dustin/go-humanize"
 
 	"github.com/ingot-build/ingot/engine/backend"
+	"github.com/ingot-build/ingot/engine/cuda"
 	"github.com/ingot-build/ingot/tensor"
 )
 
@@ -15,6 +16,8 @@ import (
 type limits struct {
 	// sequences is where larger batches stop paying.
 	sequences int
+	// tile is the number of rows that products take at a time.
+	tile int
 	// promptRows is how many prompt tokens one step takes.
 	promptRows int
 	// reserve is left to the driver and to the back end's own buffers.
@@ -23,16 +26,21 @@ type limits struct {
 
 func limitsOf(device backend.Backend) limits {
 	if IsGPU(device) {
-		return limits{sequences: 1024, promptRows: 2048, reserve: 1 << 30}
+		return limits{sequences: 1024, tile: 128, promptRows: 2048, reserve: 1 << 30}
 	}
-	return limits{sequences: 64, promptRows: 512, reserve: 32 << 20}
+	return limits{sequences: 64, tile: 1, promptRows: 512, reserve: 32 << 20}
 }
 
-func trunkBytes(model *tensor.Model, g *Geometry) (bytes int64) {
+// trunkBytes allows for repacked weights being larger than stored ones.
+func trunkBytes(device backend.Backend, model *tensor.Model, g *Geometry) (bytes int64) {
 	tied := OutputName(model) != "output"
 	for _, t := range model.Tensors {
 		if block, _ := tensor.BlockOf(t.Name); block < g.Blocks && (tied || t.Name != embeddingName) {
-			bytes += t.Bytes()
+			if IsGPU(device) && t.Type.IsQuantized() {
+				bytes += cuda.WeightBytes(t)
+			} else {
+				bytes += t.Bytes() + t.Bytes()/16
+			}
 		}
 	}
 	return bytes
@@ -48,8 +56,7 @@ func spareMemory(device backend.Backend, weights, budget int64) (int64, error) {
 	if budget <= 0 {
 		budget = math.MaxInt64
 	}
-	// Repacked weights are a little larger than stored ones.
-	need := weights + weights/16 + limitsOf(device).reserve
+	need := weights + limitsOf(device).reserve
 	if have := min(budget, device.FreeBytes()); need > have {
 		return 0, tooLarge("the model", need, have, device)
 	}
@@ -107,6 +114,9 @@ func (r *replica) planCapacity(g *Geometry, layers []*Layer, job *Job, replicas 
 	fit := sort.Search(most, func(n int) bool { return with(n+1).bytes(g, layers, job) > have })
 	if fit == 0 {
 		return capacity{}, tooLarge("the longest request", with(1).bytes(g, layers, job), have, r.device)
+	}
+	if fit < most && fit > limit.tile {
+		fit -= fit % limit.tile
 	}
 	return with(fit), nil
 }

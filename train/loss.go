@@ -21,7 +21,7 @@ func (t *trainer) eachChunk(anchors, tokens int, visit func(first, n int)) {
 
 func (t *trainer) logits(states, output backend.Matrix, factor float32) backend.Matrix {
 	logits := t.takePadded(states.Rows, output.Rows)
-	t.gemm(backend.Product{C: logits, A: states, B: output, TransposeB: true, Alpha: factor})
+	t.gemm(backend.Product{C: logits, A: states, B: output, TransposeB: true, Alpha: factor, Version: t.rollouts})
 	return logits
 }
 
@@ -85,7 +85,7 @@ func (t *trainer) differentiate(b *batch, scored []int32) float64 {
 			}
 			logits := t.logits(states.RowRange(first, n), output, 1)
 			t.device.CrossEntropy(losses.RowRange(pass*b.anchors+first, n), logits, teacher, labels[pass].RowRange(first, n), 1/float32(count))
-			t.gemm(backend.Product{C: dOutputs[pass].RowRange(first, n), A: logits, B: output})
+			t.gemm(backend.Product{C: dOutputs[pass].RowRange(first, n), A: logits, B: output, Version: t.rollouts})
 			t.release(mark)
 		}
 	})

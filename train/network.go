@@ -17,6 +17,8 @@ type network struct {
 	weights map[string]parameter
 	// coarse lets products round their inputs to BF16.
 	coarse bool
+	// rollouts counts them. Weights do not change within one.
+	rollouts int
 }
 
 // Whether a product replaces its destination or adds to it.
@@ -35,7 +37,7 @@ func (n *network) gemm(p backend.Product) {
 
 // multiply puts x·wᵀ into dst.
 func (n *network) multiply(dst, x backend.Matrix, w parameter, mode float32) backend.Matrix {
-	n.gemm(backend.Product{C: dst, A: x, B: w.value, TransposeB: true, Beta: mode})
+	n.gemm(backend.Product{C: dst, A: x, B: w.value, TransposeB: true, Beta: mode, Version: n.rollouts})
 	return dst
 }
 
@@ -46,7 +48,7 @@ func (n *network) linear(x backend.Matrix, w parameter) backend.Matrix {
 // linearBackward adds to w's gradient and puts x's into dx, which may be x.
 func (n *network) linearBackward(dx, dy, x backend.Matrix, w parameter, mode float32) {
 	n.gemm(backend.Product{C: w.gradient, A: dy, TransposeA: true, B: x, Beta: add})
-	n.gemm(backend.Product{C: dx, A: dy, B: w.value, Beta: mode})
+	n.gemm(backend.Product{C: dx, A: dy, B: w.value, Beta: mode, Version: n.rollouts})
 }
 
 func (n *network) normInput(x backend.Matrix, name string) backend.Input {

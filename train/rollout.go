@@ -21,6 +21,7 @@ type rollout struct {
 }
 
 func (t *trainer) roll(b *batch) *rollout {
+	t.rollouts++
 	states := t.upload(len(b.states)/t.Width, t.Width, b.states)
 	r := &rollout{batch: b, trunk: t.take(states.Rows, states.Cols)}
 	t.device.Evaluate(r.trunk, backend.Input{X: states, Norm: t.frozen.norm, Epsilon: t.Epsilon})

@@ -55,4 +55,7 @@ type Product struct {
 	Alpha, Beta            float32
 	// Coarse allows rounding A and B to BF16; sums stay float32.
 	Coarse bool
+	// Version, unless 0, promises that B holds what it held in earlier products of this
+	// version. A back end may then keep B in its own format until the version changes.
+	Version int
 }

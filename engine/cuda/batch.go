@@ -114,6 +114,7 @@ func (b *Backend) Repeat(key any, ops func()) {
 		r.graph = &graph
 	}
 	if b.err == nil {
+		b.justPacked = packKey{}
 		b.err = r.graph.Launch()
 	}
 }

@@ -25,7 +25,10 @@ type Backend struct {
 	batch       batch
 	lastWeights *weights
 	staging     staging
-	recordings  map[recordingKey]*recording
+	kept        kept
+	// justPacked is the left operand of a Gemm, until anything else runs.
+	justPacked packKey
+	recordings map[recordingKey]*recording
 }
 
 var _ backend.Backend = (*Backend)(nil)
@@ -111,6 +114,7 @@ func (b *Backend) launch(kernel string, grid gpu.Grid, args ...any) {
 			args[i] = viewOf(m)
 		}
 	}
+	b.justPacked = packKey{}
 	b.err = b.device.Launch(kernel, grid, args...)
 }
 

@@ -25,8 +25,15 @@ var (
 )
 
 // run reports generated tokens a second, or prompt tokens where only one is generated.
-func (w workload) run(b *testing.B, e *engine.Engine) {
+// It also reports by how much the GPU's free memory fell below idle.
+func (w workload) run(b *testing.B, e *engine.Engine, idle int64) {
 	job := engine.Job{Requests: randomRequests(w.requests, w.prompt, w.output, e.Vocabulary)}
+	job.Done = func(r engine.Result) error {
+		if r.Request == w.requests-1 {
+			b.ReportMetric(float64(idle-e.Backend().FreeBytes())/1e9, "GB")
+		}
+		return nil
+	}
 	if w == mining {
 		job.MassTemperatures = []float32{1.5}
 	}
@@ -72,7 +79,7 @@ func BenchmarkEngine(b *testing.B) {
 	} {
 		b.Run(c.name, func(b *testing.B) {
 			device := &routeWatcher{Backend: cuda.OpenForTest(b, c.portable)}
-			model, start := syntheticModel(b, c.geometry, c.mix), time.Now()
+			model, idle, start := syntheticModel(b, c.geometry, c.mix), device.FreeBytes(), time.Now()
 			e, err := engine.LoadOn(b.Context(), []backend.Backend{device}, model, engine.Options{Memory: c.memory})
 			fixture.Must(b, err)
 			loading := time.Since(start)
@@ -81,7 +88,7 @@ func BenchmarkEngine(b *testing.B) {
 			ready := time.Since(start)
 			for _, w := range c.workloads {
 				b.Run(w.name, func(b *testing.B) {
-					w.run(b, e)
+					w.run(b, e, idle)
 					b.ReportMetric(loading.Seconds(), "s-loaded")
 					b.ReportMetric(ready.Seconds(), "s-ready")
 					if w == mining && e.Experts > 0 {

@@ -63,13 +63,33 @@ func BenchmarkMatMul(b *testing.B) {
 }
 
 func BenchmarkGemm(b *testing.B) {
-	const side = 8192
 	device := cuda.OpenForTest(b, false)
-	p := backend.Product{A: noiseMatrix(device, side, side), B: noiseMatrix(device, side, side), C: device.NewMatrix(side, side), Alpha: 1}
-	for variant := range 4 {
-		p.TransposeA, p.TransposeB, p.Coarse = variant%2 == 0, variant%2 == 1, variant < 2
-		b.Run(fmt.Sprintf("coarse=%t/transposeA=%t", p.Coarse, p.TransposeA), func(b *testing.B) {
-			timeCalls(b, device, 2*side*side*side, 3*4*side*side, func(int) { device.Gemm(p) })
+	for _, c := range []struct {
+		rows, depth, cols int
+		backend.Product
+	}{
+		{8192, 8192, 8192, backend.Product{TransposeB: true}},
+		{4096, 4096, 4096, backend.Product{TransposeA: true, Beta: 1}},
+		{8192, 8192, 8192, backend.Product{Coarse: true, TransposeB: true}},
+		{3060, 4096, 12288, backend.Product{Coarse: true, TransposeB: true, Version: 1}},
+		{3060, 12288, 4096, backend.Product{Coarse: true, Beta: 1, Version: 2}},
+		{12288, 3060, 4096, backend.Product{Coarse: true, TransposeA: true, Beta: 1}},
+		{3060, 4096, 2048, backend.Product{Coarse: true, TransposeB: true, Version: 3}},
+		{3060, 256, 1700, backend.Product{Coarse: true, TransposeB: true}},
+		{1700, 3060, 256, backend.Product{Coarse: true, TransposeA: true, Beta: 1}},
+	} {
+		b.Run(fmt.Sprintf("%dx%dx%d/coarse=%t/kept=%t", c.rows, c.depth, c.cols, c.Coarse, c.Version != 0), func(b *testing.B) {
+			// Two left operands take turns, so that each is packed anew.
+			var lefts [2]backend.Matrix
+			for i := range lefts {
+				lefts[i], _ = noiseOperand(device, c.rows, c.depth, c.TransposeA)
+			}
+			c.B, _ = noiseOperand(device, c.depth, c.cols, c.TransposeB)
+			c.C, c.Alpha = device.NewMatrix(c.rows, c.cols), 1
+			timeCalls(b, device, 2*c.rows*c.depth*c.cols, 4*(c.rows*c.depth+c.depth*c.cols+c.rows*c.cols), func(i int) {
+				c.A = lefts[i%2]
+				device.Gemm(c.Product)
+			})
 		})
 	}
 }

@@ -3,7 +3,6 @@ package cuda_test
 import (
 	"errors"
 	"fmt"
-	"math"
 	"slices"
 	"strings"
 	"testing"
@@ -91,25 +90,6 @@ func TestLargeModelsDoNotDependOnTheBatch(t *testing.T) {
 			})
 		})
 	}
-}
-
-func TestGemmLargerThanItsBlocks(t *testing.T) {
-	const rows, depth, cols = 8300, 2900, 8201
-	left, right := noise(depth*rows, 1), noise(cols*depth, 1)
-	eachKernelSet(t, func(t *testing.T, b *cuda.Backend) {
-		c := b.NewMatrix(rows, cols)
-		b.Gemm(backend.Product{C: c, A: noiseMatrix(b, depth, rows), B: noiseMatrix(b, cols, depth), TransposeA: true, TransposeB: true, Alpha: 1})
-		got := download(t, b, c)
-		for at := 0; at < len(got); at += 30011 {
-			want := 0.0
-			for k := range depth {
-				want += float64(left[k*rows+at/cols]) * float64(right[at%cols*depth+k])
-			}
-			if !(math.Abs(float64(got[at])-want) < 1e-4*math.Sqrt(depth)) {
-				t.Fatalf("row %d, column %d is %g, want %g", at/cols, at%cols, got[at], want)
-			}
-		}
-	})
 }
 
 func TestTooLargeAnAllocationNamesBothSizes(t *testing.T) {

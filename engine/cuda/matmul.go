@@ -28,7 +28,6 @@ type product struct {
 	bands, steps, sliceSteps            int32
 	slots, shareInputs, add, stages     int32
 	apart                               int32
-	alpha                               float32
 	sliceBits, followingBytes           int32
 	following                           gpu.Pointer
 }
@@ -67,7 +66,7 @@ func (b *Backend) multiply(p product, in backend.Input, w *weights) {
 	p.slots = int32(roundUp(rows, b.widest()))
 	b.prepare(&p, in, 0, 1)
 	for _, s := range w.segments {
-		b.multiplyWide(p.by(w, s), s.form, true)
+		b.multiplyWide(p.by(w, s), s.form)
 	}
 }
 

@@ -73,6 +73,7 @@ func (b *Backend) put(dst gpu.Pointer, data []byte) gpu.Pointer {
 	if len(data) == 0 || b.err != nil {
 		return 0
 	}
+	b.justPacked = packKey{}
 	b.err = b.device.Upload(dst, data)
 	return dst
 }

@@ -37,15 +37,14 @@ const (
 )
 
 var (
-	fp4Form   = &form{"matmul_fp4", formLayout{float4Family, 4, 2, 0, 9}}
-	iq4Form   = &form{"matmul_iq4", formLayout{tableFamily, 4, 1, 0, 9}}
-	int3Form  = &form{"matmul_int3", formLayout{integerFamily, 3, 2, 1, 10}}
-	int4Form  = &form{"matmul_int4", formLayout{integerFamily, 4, 1, 1, 10}}
-	int5Form  = &form{"matmul_int5", formLayout{integerFamily, 5, 1, 1, 12}}
-	int6Form  = &form{"matmul_int6", formLayout{integerFamily, 6, 2, 0, 14}}
-	int8Form  = &form{"matmul_int8", formLayout{integerFamily, 8, 1, 0, 17}}
-	halfForm  = &form{"matmul_f16", formLayout{denseFamily, 16, 0, 0, 32}}
-	brainForm = &form{"gemm", halfForm.formLayout}
+	fp4Form  = &form{"matmul_fp4", formLayout{float4Family, 4, 2, 0, 9}}
+	iq4Form  = &form{"matmul_iq4", formLayout{tableFamily, 4, 1, 0, 9}}
+	int3Form = &form{"matmul_int3", formLayout{integerFamily, 3, 2, 1, 10}}
+	int4Form = &form{"matmul_int4", formLayout{integerFamily, 4, 1, 1, 10}}
+	int5Form = &form{"matmul_int5", formLayout{integerFamily, 5, 1, 1, 12}}
+	int6Form = &form{"matmul_int6", formLayout{integerFamily, 6, 2, 0, 14}}
+	int8Form = &form{"matmul_int8", formLayout{integerFamily, 8, 1, 0, 17}}
+	halfForm = &form{"matmul_f16", formLayout{denseFamily, 16, 0, 0, 32}}
 
 	forms = map[tensor.Type]*form{
 		tensor.NVFP4: fp4Form, tensor.MXFP4: fp4Form,

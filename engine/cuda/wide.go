@@ -32,12 +32,12 @@ func (b *Backend) cycles(p product, c wideChoice) int {
 }
 
 // multiplyWide picks the fastest way to run the wide kernels. If there are too few
-// bands to fill the GPU, and mayPart allows it, blocks take single slices.
-func (b *Backend) multiplyWide(p product, f *form, mayPart bool) {
+// bands to fill the GPU, blocks take single slices.
+func (b *Backend) multiplyWide(p product, f *form) {
 	rows, slices := int(p.dst.rows), ceilDiv(int(p.steps), int(p.sliceSteps))
 	best := wideChoice{b.widest(), 1}
 	for _, c := range []wideChoice{{mediumWidth, 1}, {b.widest(), slices}, {mediumWidth, slices}} {
-		if (mayPart || c.apart == 1) && b.cycles(p, c) < b.cycles(p, best) {
+		if b.cycles(p, c) < b.cycles(p, best) {
 			best = c
 		}
 	}
@@ -47,30 +47,34 @@ func (b *Backend) multiplyWide(p product, f *form, mayPart bool) {
 	}
 	cols := slices * int(p.bands) * bandRows
 	sums, plain := b.scratchMatrix(&b.operand, rows, cols, cols), p
-	plain.dst, plain.infos, plain.inputScales, plain.alpha, plain.add = viewOf(sums), 0, 0, 1, 0
+	plain.dst, plain.infos, plain.inputScales, plain.add = viewOf(sums), 0, 0, 0
 	b.launchWide(plain, f, best.width, ceilDiv(rows, best.width))
 	b.launch("slices.add", gpu.Grid{X: rows, Y: int(p.bands), Threads: bandRows}, p, sums)
 }
 
 // launchWide multiplies at most that many groups of width rows.
 func (b *Backend) launchWide(p product, f *form, width, groups int) {
-	// maxStages and barrierBytes are the kernel's; the driver keeps a kilobyte of each block.
-	const maxStages, barrierBytes, driverBytes = 8, 128, 1024
-	kernel, threads, resident := ".wide", 288, 1
 	p.apart = max(p.apart, 1)
-	items := groups * int(p.bands*p.apart)
+	kernel, resident, items := ".wide", 1, groups*int(p.bands*p.apart)
 	stageBytes := 2*width*stepCols + f.stepBytes()
-	stages := func(blocks int) int {
-		return min(((b.device.SharedBytes+driverBytes)/blocks-driverBytes-barrierBytes)/stageBytes, maxStages)
-	}
 	if width == mediumWidth {
-		if kernel = ".medium"; stages(2) >= 3 && items > b.device.Processors {
+		if kernel = ".medium"; items > b.device.Processors && 2*3*stageBytes < b.device.SharedBytes {
 			resident = 2
 		}
-	} else if b.device.Hopper {
-		threads = 384
 	}
-	p.stages = int32(stages(resident))
-	blocks := min(items, resident*b.device.Processors)
-	b.launch(f.file+kernel, gpu.Grid{X: blocks, Threads: threads, SharedBytes: int(p.stages)*stageBytes + barrierBytes}, p)
+	grid, stages := b.ringGrid(items, resident, stageBytes, width > 64)
+	p.stages = stages
+	b.launch(f.file+kernel, grid, p)
+}
+
+// ringGrid lays out a kernel that runs on ring.cuh's Ring, with that many blocks to a processor.
+func (b *Backend) ringGrid(items, resident, stageBytes int, large bool) (grid gpu.Grid, stages int32) {
+	// The driver keeps a kilobyte of each block's shared memory.
+	const maxStages, barrierBytes, driverBytes = 8, 128, 1024
+	n := min(((b.device.SharedBytes+driverBytes)/resident-driverBytes-barrierBytes)/stageBytes, maxStages)
+	grid = gpu.Grid{X: min(items, resident*b.device.Processors), Threads: 288, SharedBytes: n*stageBytes + barrierBytes}
+	if large {
+		grid.Threads = 384
+	}
+	return grid, int32(n)
 }

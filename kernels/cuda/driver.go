@@ -16,8 +16,8 @@ var ErrUnavailable = errors.New("no usable NVIDIA GPU")
 // ErrOutOfMemory means that an allocation on the GPU failed.
 var ErrOutOfMemory = errors.New("out of GPU memory")
 
-// oldestDriver is CUDA 12.0, the first to run Hopper's own instructions.
-const oldestDriver = 12000
+// oldestDriver is CUDA 12.1, the first to know every instruction of the kernels.
+const oldestDriver = 12010
 
 var (
 	library   = sync.OnceValues(openLibrary)
@@ -78,7 +78,7 @@ var count = sync.OnceValues(func() (int, error) {
 		return 0, fmt.Errorf("%w: the NVIDIA driver did not load (%w); install it, or use --device cpu", ErrUnavailable, err)
 	}
 	if version < oldestDriver {
-		return 0, fmt.Errorf("%w: the driver is for CUDA %d.%d; update it to release 525 or later", ErrUnavailable, version/1000, version%1000/10)
+		return 0, fmt.Errorf("%w: the driver is for CUDA %d.%d; update it to release 530 or later", ErrUnavailable, version/1000, version%1000/10)
 	}
 	err := call("cuInit", 0)
 	if err == nil {

@@ -40,7 +40,6 @@ DEVICE uint32_t shifted(uint32_t x, int left) { return left >= 0 ? x << left : x
 // E2M1 codes, and an E5M3 scale for every 16.
 struct Float4 {
   static constexpr int words = 9;
-  static constexpr bool brain = false;
 
   // Where the magnitude and the sign of a word's i-th pair lie in each half.
   static DEVICE int magnitudeBit(int i) { return 9 - 3 * i; }
@@ -67,7 +66,6 @@ constexpr uint32_t middleOffset = 0x82008200;
 template <int Bits, int Group, bool Offsets>
 struct Integer {
   static constexpr int groups = 32 / Group, words = 2 * Bits + groups * (1 + Offsets);
-  static constexpr bool brain = false;
 
   static DEVICE void decode(uint32_t* pairs, const uint32_t* raw, int panel) {
     const uint32_t* group = raw + 2 * Bits + panel % groups;
@@ -85,7 +83,6 @@ struct Integer {
 // Indices into IQ4's sixteen levels, and a scale for every 32.
 struct Table4 {
   static constexpr int words = 9;
-  static constexpr bool brain = false;
 
   static DEVICE void decode(uint32_t* pairs, const uint32_t* raw, int panel) {
     // The levels are stored plus 128, and count as codes of 10 bits.
@@ -100,11 +97,9 @@ struct Table4 {
   }
 };
 
-// Plain F16 or BF16.
-template <bool Brain>
+// Plain F16.
 struct Dense {
   static constexpr int words = 32;
-  static constexpr bool brain = Brain;
 
   static DEVICE void decode(uint32_t* pairs, const uint32_t* raw, int panel) {
     UNROLL for (int i = 0; i < 16; i++) pairs[i] = raw[panel * 16 + i];

@@ -10,7 +10,7 @@
 
 struct Product {
   const uint32_t* weights;
-  const RowInfo* rows;      // null: row i is column i, scaled by alpha
+  const RowInfo* rows;      // null: row i is column i, unscaled
   const char* inputs;       // from prepare.cu
   const float* inputScales; // null: all 1
   // Thin: each choice's expert, as floats. Wide: the number of groups, each group's
@@ -25,7 +25,6 @@ struct Product {
   // 1, or the number of slices if the wide kernel takes them apart. It then writes their
   // plain sums side by side, for slices.cu to add.
   int apart;
-  float alpha;
   int sliceBits;  // the thin kernel gives a tile 1 << sliceBits warps
   // Each block of the thin kernel prefetches this much of the weights that come next.
   int followingBytes;
@@ -33,7 +32,7 @@ struct Product {
 };
 
 DEVICE RowInfo rowInfo(const Product& p, int row) {
-  return p.rows ? p.rows[row] : RowInfo{p.alpha, 0, row < p.dst.cols ? row + 1 : 0};
+  return p.rows ? p.rows[row] : RowInfo{1, 0, row + 1};
 }
 
 template <bool Add, bool Surely = false>

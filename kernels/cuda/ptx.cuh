@@ -52,6 +52,16 @@ DEVICE void store(float* p, float value) {
   else asm volatile("st.global.f32 [%0], %1;" ::"l"(p), "f"(value));
 }
 
+template <bool Add>
+DEVICE void storePair(float* p, float a, float b) {
+  if (!Add) asm volatile("st.global.v2.f32 [%0], {%1, %2};" ::"l"(p), "f"(a), "f"(b));
+#if HOPPER
+  else asm volatile("red.global.add.v2.f32 [%0], {%1, %2};" ::"l"(p), "f"(a), "f"(b));
+#else
+  else store<true>(p, a), store<true>(p + 1, b);
+#endif
+}
+
 DEVICE float fastExp2(float x) {
   asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
   return x;
@@ -180,40 +190,60 @@ struct Barrier {
 };
 
 #if HOPPER
-template <int Count> DEVICE void shrinkRegisters() { asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(Count)); }
-template <int Count> DEVICE void growRegisters() { asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(Count)); }
+#define ON_HOPPER(...) asm volatile(__VA_ARGS__)
+#else
+#define ON_HOPPER(...)
+#endif
 
-DEVICE void groupBegin() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
-DEVICE void groupCommit() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
-template <int Pending> DEVICE void groupAwait() { asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(Pending) : "memory"); }
+template <int Count> DEVICE void shrinkRegisters() { ON_HOPPER("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(Count)); }
+template <int Count> DEVICE void growRegisters() { ON_HOPPER("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(Count)); }
+
+// Hopper's products run in the background, in groups, across four warps.
+DEVICE void groupBegin() { ON_HOPPER("wgmma.fence.sync.aligned;" ::: "memory"); }
+DEVICE void groupCommit() { ON_HOPPER("wgmma.commit_group.sync.aligned;" ::: "memory"); }
+template <int Pending> DEVICE void groupAwait() { ON_HOPPER("wgmma.wait_group.sync.aligned %0;" ::"n"(Pending) : "memory"); }
 
 // Keeps the compiler from moving a register's uses across the calls above.
-DEVICE void pin(float& value) { asm volatile("" : "+f"(value)::"memory"); }
-DEVICE void pin(uint32_t& value) { asm volatile("" : "+r"(value)::"memory"); }
+DEVICE void pin(float& value) { ON_HOPPER("" : "+f"(value)::"memory"); }
+DEVICE void pin(uint32_t& value) { ON_HOPPER("" : "+r"(value)::"memory"); }
+
+// Describes 16 of the summed columns, from 16·slice on, of blocks of 64 swizzled rows
+// of 128 bytes in shared memory. With Transposed, those are rows.
+template <bool Transposed>
+DEVICE uint64_t describe(const void* blocks, int slice) {
+  constexpr uint64_t layout = 1ull << 62 | 64ull << 32 | (Transposed ? 512 : 1) << 16;
+  return layout | ((sharedAddress(blocks) >> 4 & 0x3fff) + (Transposed ? 128 : 2) * slice);
+}
 
 #define SUMS4(i) "+f"(c[i]), "+f"(c[i + 1]), "+f"(c[i + 2]), "+f"(c[i + 3])
 #define SUMS16(i) SUMS4(i), SUMS4(i + 4), SUMS4(i + 8), SUMS4(i + 12)
-#define NAMES16 "%0,%1,%2,%3,%4,%5,%6,%7,%8,%9,%10,%11,%12,%13,%14,%15"
-#define NAMES64                                                                                                       \
-  NAMES16 ",%16,%17,%18,%19,%20,%21,%22,%23,%24,%25,%26,%27,%28,%29,%30,%31,%32,%33,%34,%35,%36,%37,%38,%39,%40,%41," \
-          "%42,%43,%44,%45,%46,%47,%48,%49,%50,%51,%52,%53,%54,%55,%56,%57,%58,%59,%60,%61,%62,%63"
-#define WGMMA(n, type, sums, operands, flag, ...)                                                               \
-  asm volatile("{.reg .pred p; setp.ne.b32 p, " flag ", 0; wgmma.mma_async.sync.aligned.m64n" n "k16.f32." type \
-               "." type " {" sums "}, " operands ", p, 1, 1, 0;}"                                               \
-               : __VA_ARGS__                                                                                    \
-               : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(descriptor), "r"((int)accumulate))
-#define WGMMA32(type) WGMMA("32", type, NAMES16, "{%16,%17,%18,%19}, %20", "%21", SUMS16(0))
-#define WGMMA128(type) WGMMA("128", type, NAMES64, "{%64,%65,%66,%67}, %68", "%69", SUMS16(0), SUMS16(16), SUMS16(32), SUMS16(48))
+#define SUMS32(i) SUMS16(i), SUMS16(i + 16)
+#define SUMS64(i) SUMS32(i), SUMS32(i + 32)
+#define TEN(n) ",%" #n "0,%" #n "1,%" #n "2,%" #n "3,%" #n "4,%" #n "5,%" #n "6,%" #n "7,%" #n "8,%" #n "9"
+#define NAMES10 "%0,%1,%2,%3,%4,%5,%6,%7,%8,%9"
+#define NAMES16 NAMES10 ",%10,%11,%12,%13,%14,%15"
+#define NAMES30 NAMES10 TEN(1) TEN(2)
+#define NAMES60 NAMES30 TEN(3) TEN(4) TEN(5)
+#define NAMES64 NAMES60 ",%60,%61,%62,%63"
+#define NAMES128 NAMES60 TEN(6) TEN(7) TEN(8) TEN(9) TEN(10) TEN(11) ",%120,%121,%122,%123,%124,%125,%126,%127"
+#define WGMMA(shape, sums, operands, flag, transposes) \
+  "{.reg .pred p; setp.ne.b32 p, " flag ", 0; wgmma.mma_async.sync.aligned.m64n" shape " {" sums "}, " operands ", p, 1, 1, " transposes ";}"
 
-// Starts c[64×N] += a[64×16]·b across four warps. b is the 16 values from column
-// 16·slice on of N swizzled rows of 128 bytes in shared memory.
-template <int N, bool Brain>
+// Starts c[64×N] += a[64×16]·bᵀ in F16, with a in registers.
+template <int N>
 DEVICE void groupMma(float* c, const uint32_t* a, const void* b, int slice, bool accumulate) {
-  constexpr uint64_t layout = 1ull << 62 | 64ull << 32 | 1 << 16;
-  uint64_t descriptor = layout | ((sharedAddress(b) >> 4 & 0x3fff) + 2 * slice);
-  if constexpr (N == 32 && Brain) WGMMA32("bf16");
-  else if constexpr (N == 32) WGMMA32("f16");
-  else if constexpr (Brain) WGMMA128("bf16");
-  else WGMMA128("f16");
+#define OPERANDS "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(describe<false>(b, slice)), "r"((int)accumulate)
+  if constexpr (N == 32) ON_HOPPER(WGMMA("32k16.f32.f16.f16", NAMES16, "{%16,%17,%18,%19}, %20", "%21", "0") : SUMS16(0) : OPERANDS);
+  else ON_HOPPER(WGMMA("128k16.f32.f16.f16", NAMES64, "{%64,%65,%66,%67}, %68", "%69", "0") : SUMS64(0) : OPERANDS);
+#undef OPERANDS
 }
-#endif
+
+// The same in BF16, with both in shared memory.
+template <int N, bool TransposedA, bool TransposedB>
+DEVICE void groupMmaShared(float* c, const void* a, const void* b, int slice) {
+#define OPERANDS "l"(describe<TransposedA>(a, slice)), "l"(describe<TransposedB>(b, slice)), "r"(1), "n"((int)TransposedA), "n"((int)TransposedB)
+  if constexpr (N == 64) ON_HOPPER(WGMMA("64k16.f32.bf16.bf16", NAMES30 ",%30,%31", "%32, %33", "%34", "%35, %36") : SUMS32(0) : OPERANDS);
+  else if constexpr (N == 128) ON_HOPPER(WGMMA("128k16.f32.bf16.bf16", NAMES64, "%64, %65", "%66", "%67, %68") : SUMS64(0) : OPERANDS);
+  else ON_HOPPER(WGMMA("256k16.f32.bf16.bf16", NAMES128, "%128, %129", "%130", "%131, %132") : SUMS64(0), SUMS64(64) : OPERANDS);
+#undef OPERANDS
+}

@@ -2,81 +2,51 @@
 #pragma once
 
 #include "product.cuh"
+#include "ring.cuh"
 
-// Each block takes one band by N tokens after another. Eight warps
-// multiply while a ninth fills a ring of stages in shared memory, a step to each.
+// Each block takes one band by N tokens after another. A stage holds one step.
 template <class Form, int N>
 struct WideProduct {
   static constexpr int inputBytes = N * panelBytes, weightBytes = bandTiles * Form::words * 128;
-  static constexpr int stageBytes = 2 * inputBytes + weightBytes, maxStages = 8;
 
   const Product& p;
-  char* ring = dynamicShared();
-  int warp = settled(warpIndex()), groups, stage = 0, phase = 0;
-
-  DEVICE char* memory() const { return ring + stage * stageBytes; }
-  DEVICE Barrier* filled() const { return (Barrier*)(ring + p.stages * stageBytes) + stage; }
-  DEVICE Barrier* emptied() const { return filled() + maxStages; }
-  DEVICE void advance() {
-    if (++stage == p.stages) stage = 0, phase ^= 1;
-  }
+  Ring<2 * inputBytes + weightBytes> ring{p.stages};
 
   // An item is a band, a group of tokens, and all steps or else one slice of them.
   struct Item {
     int group, band, slice, firstStep, steps;
   };
 
-  DEVICE int items() const { return groups * p.bands * p.apart; }
+  DEVICE int groupCount() const { return p.groupCount ? *p.groupCount : ceilDiv(p.dst.rows, N); }
 
-  // Blocks that run together share a few groups of tokens and a few bands, so that
-  // both come from the L2 cache.
-  DEVICE Item locate(int i) const {
-    int slice = i % p.apart, firstStep = slice * p.sliceSteps;
-    i /= p.apart;
-    int firstGroup = i / (16 * p.bands) * 16, width = min(16, groups - firstGroup);
-    i -= firstGroup * p.bands;
-    int group = firstGroup + i % width, band = i / width + (p.groupCount ? p.groupExperts[group] * p.bands : 0);
+  DEVICE Item locate(int index, int groups) const {
+    int slice = index % p.apart, firstStep = slice * p.sliceSteps, group, band;
+    locateTile(index / p.apart, groups, p.bands, group, band);
+    if (p.groupCount) band += p.groupExperts[group] * p.bands;
     return {group, band, slice, firstStep, p.apart > 1 ? min(p.sliceSteps, p.steps - firstStep) : p.steps};
   }
 
-  DEVICE void fill(const char* inputs, const char* weights) {
-    int64_t panelStride = (int64_t)p.slots * panelBytes;
-#if HOPPER
-    filled()->expect(stageBytes);
-    filled()->copy(memory() + 2 * inputBytes, weights, weightBytes);
-    UNROLL for (int panel = 0; panel < 2; panel++) filled()->copy(memory() + panel * inputBytes, inputs + panel * panelStride, inputBytes);
-#else
-    auto copy = [](char* dst, const char* src, int bytes) {
-#pragma unroll 2
-      for (int at = laneIndex() * 16; at < bytes; at += 512) copyAsync(dst + at, src + at);
-    };
-    copy(memory() + 2 * inputBytes, weights, weightBytes);
-    UNROLL for (int panel = 0; panel < 2; panel++) copy(memory() + panel * inputBytes, inputs + panel * panelStride, inputBytes);
-    filled()->arriveAfterCopies();
-#endif
-  }
-
   DEVICE void produce() {
-    for (int index = blockIdx.x; index < items(); index += gridDim.x) {
-      Item item = locate(index);
+    for (int index = blockIdx.x, groups = groupCount(); index < groups * p.bands * p.apart; index += gridDim.x) {
+      Item item = locate(index, groups);
       const char* inputs = p.inputs + (int64_t)item.group * inputBytes;
       const char* weights = (const char*)p.weights + (int64_t)item.band * p.steps * weightBytes;
 #pragma unroll 1
-      for (int step = item.firstStep; step < item.firstStep + item.steps; step++, advance()) {
-        emptied()->await(phase ^ 1);
-        fill(inputs + (int64_t)step * 2 * p.slots * panelBytes, weights + (int64_t)step * weightBytes);
-      }
+      for (int64_t step = item.firstStep; step < item.firstStep + item.steps; step++)
+        ring.fill([&] {
+          ring.copy(2 * inputBytes, weights + step * weightBytes, weightBytes);
+          UNROLL for (int panel = 0; panel < 2; panel++) ring.copy(panel * inputBytes, inputs + (2 * step + panel) * p.slots * panelBytes, inputBytes);
+        });
     }
-    if (!HOPPER) awaitCopies();
   }
 
-  DEVICE void fetch(uint32_t* raw) const { loadWords<Form::words>(raw, memory() + 2 * inputBytes + warp * Form::words * 128); }
+  DEVICE void fetch(uint32_t* raw) const { loadWords<Form::words>(raw, ring.memory() + 2 * inputBytes + ring.warp * Form::words * 128); }
 
   DEVICE void multiply(float* c, uint32_t* a, const char* inputs, bool accumulate) const {
 #if HOPPER
     UNROLL for (int i = 0; i < 16; i++) pin(a[i]);
     groupBegin();
-    UNROLL for (int i = 0; i < 4; i++) groupMma<N, Form::brain>(c, a + 4 * i, inputs, i, accumulate || i > 0);
+    UNROLL for (int i = 0; i < 4; i++) groupMma<N>(c, a + 4 * i, inputs, i, accumulate || i > 0);
     groupCommit();
 #else
     if (!accumulate) UNROLL for (int i = 0; i < N / 2; i++) c[i] = 0;
@@ -85,22 +55,10 @@ struct WideProduct {
       UNROLL for (int n = 0; n < N / 8; n++) {
         uint32_t b[4];
         loadMatrices(b, inputs + (8 * n + token) * panelBytes + ((4 * half + chunk) ^ token) * 16);
-        mma<Form::brain>(c + 4 * n, a + 8 * half, b[0], b[1]);
-        mma<Form::brain>(c + 4 * n, a + 8 * half + 4, b[2], b[3]);
+        mma(c + 4 * n, a + 8 * half, b[0], b[1]);
+        mma(c + 4 * n, a + 8 * half + 4, b[2], b[3]);
       }
 #endif
-  }
-
-  template <int Pending>
-  DEVICE void finish() const {
-#if HOPPER
-    groupAwait<Pending>();
-#endif
-  }
-
-  DEVICE void release(Barrier* used, bool wanted = true) const {
-    __syncwarp();
-    if (wanted && laneIndex() == 0) used->arrive();
   }
 
   // Each panel is decoded while the tensor cores work on the one before, from words
@@ -110,8 +68,8 @@ struct WideProduct {
     constexpr bool early = Form::words < 32 && (N > 32 || Form::words <= 12);
     float c[N / 2] = {};
     uint32_t raw[Form::words], first[16], second[16];
-    Barrier* used = emptied();
-    filled()->await(phase);
+    Barrier* used = ring.emptied();
+    ring.awaitFilled();
     fetch(raw);
     Form::decode(first, raw, 0);
 #pragma unroll 1
@@ -120,28 +78,26 @@ struct WideProduct {
       int end = max(left - p.sliceSteps, 0);
 #pragma unroll 1
       do {
-        const char* inputs = memory();
+        const char* inputs = ring.memory();
         multiply(c, first, inputs, started);
-        finish<1>();
-        release(used, started);
+        groupAwait<1>();
+        ring.release(used, started);
         if (!early) fetch(raw);
         Form::decode(second, raw, 1);
         if (!early) multiply(c, second, inputs + inputBytes, true);
-        used = emptied(), started = true;
-        advance();
-        if (--left) filled()->await(phase);
+        used = ring.emptied(), started = true;
+        ring.advance();
+        if (--left) ring.awaitFilled();
         if (early && left) fetch(raw);
         if (early) multiply(c, second, inputs + inputBytes, true);
-        finish<1>();
+        groupAwait<1>();
         if (!early && left) fetch(raw);
         if (early || left) Form::decode(first, raw, 0);
       } while (left > end);
-      finish<0>();
-      release(used);
+      groupAwait<0>();
+      ring.release(used);
       UNROLL for (int i = 0; i < N / 2; i++) {
-#if HOPPER
         pin(c[i]);
-#endif
         total[i] += c[i];
       }
     }
@@ -158,9 +114,9 @@ struct WideProduct {
   }
 
   DEVICE void consume() {
-    for (int index = blockIdx.x; index < items(); index += gridDim.x) {
-      Item item = locate(index);
-      int row = (item.slice * p.bands + item.band) * bandRows + warp * tileRows + laneIndex() / 4;
+    for (int index = blockIdx.x, groups = groupCount(); index < groups * p.bands * p.apart; index += gridDim.x) {
+      Item item = locate(index, groups);
+      int row = (item.slice * p.bands + item.band) * bandRows + ring.warp * tileRows + laneIndex() / 4;
       RowInfo infos[2] = {rowInfo(p, row), rowInfo(p, row + 8)};
       // Each lane fetches a few slots' details now, and hands them out at the end.
       float scales[N / 32];
@@ -179,31 +135,5 @@ struct WideProduct {
     }
   }
 
-  DEVICE void run() {
-    if (threadIdx.x < p.stages) {
-      filled()[threadIdx.x].init(HOPPER ? 1 : 32);
-      emptied()[threadIdx.x].init(bandTiles);
-    }
-    __syncthreads();
-    awaitPrevious();
-    releaseNext();
-    groups = p.groupCount ? *p.groupCount : ceilDiv(p.dst.rows, N);
-    if (warp >= bandTiles) {
-#if HOPPER
-      if (N > 32) shrinkRegisters<40>();
-      if (threadIdx.x == bandTiles * 32)
-#endif
-        produce();
-    } else {
-#if HOPPER
-      if (N > 32) growRegisters<232>();
-#endif
-      consume();
-    }
-  }
+  DEVICE void run() { ring.template run<(N > 64)>([&] { produce(); }, [&] { consume(); }); }
 };
-
-// On Hopper the widest kernel has three more warps, which only give up registers.
-#define WIDE_KERNELS(...)                                                                        \
-  KERNEL(288, 2) medium(const Product p) { WideProduct<__VA_ARGS__, 32>{p}.run(); }              \
-  KERNEL(HOPPER ? 384 : 288, 1) wide(const Product p) { WideProduct<__VA_ARGS__, HOPPER ? 128 : 64>{p}.run(); }

@@ -101,8 +101,8 @@ func (o output) build() error {
 	if err != nil {
 		return fmt.Errorf("compiling %s: %w", o.source, err)
 	}
-	// The kernels use nothing newer than PTX 8.0, which older drivers accept.
-	ptx = version.ReplaceAll(padding.ReplaceAll(ptx, nil), []byte(".version 8.0"))
+	// The kernels use nothing newer than PTX 8.1, which older drivers accept.
+	ptx = version.ReplaceAll(padding.ReplaceAll(ptx, nil), []byte(".version 8.1"))
 	var packed bytes.Buffer
 	writer, err := gzip.NewWriterLevel(&packed, gzip.BestCompression)
 	if err != nil {
