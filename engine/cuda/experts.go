@@ -6,7 +6,7 @@ import (
 )
 
 // thinChoices is where sorting choices by expert starts to pay.
-var thinChoices = 128
+const thinChoices = 128
 
 // Route keeps each row's largest logits.
 func (b *Backend) Route(experts, shares, logits backend.Matrix) {

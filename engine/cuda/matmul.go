@@ -11,7 +11,7 @@ import (
 const thinRows = 8
 
 // followingBytes is how much of the next weights a thin kernel prefetches.
-var followingBytes = 5 << 20
+const followingBytes = 4 << 20
 
 // input is prepare.cu's Input.
 type input struct {
