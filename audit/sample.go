@@ -64,7 +64,10 @@ func (s sampler) rederive(ctx context.Context, stage manifest.Stage, outputs []m
 		problem := s.compareHeaders(stage, output, planned, stored)
 		var ranges []rowRange
 		if problem == "" {
-			planned, stored, err = assumeScales(planned, stored)
+			all := len(stored)
+			if planned, stored, err = assumeScales(planned, stored); len(stored) < all {
+				s.findings.Add(manifest.Claimed, output.Name, "%s: the sampled rows were encoded under them, and only whole matrices give them", manifest.Count(all-len(stored), "tensor scale"))
+			}
 			if ranges = s.ranges(stored); err == nil {
 				problem, err = s.compareRows(ctx, planned, stored, ranges)
 			}
@@ -126,7 +129,6 @@ func (s sampler) compareHeaders(stage manifest.Stage, output manifest.Output, pl
 
 // assumeScales hands the planned encoders the stored tensor scales, which would
 // otherwise cost a read of each whole matrix, and drops those from the lists.
-// A wrong scale still shows: the rows do not encode to the same bytes under it.
 func assumeScales(planned, stored []tensor.Tensor) (plannedRest, storedRest []tensor.Tensor, err error) {
 	for i, t := range planned {
 		assumer, ok := t.Rows.(interface{ Assume(scales []float32) })

@@ -90,10 +90,13 @@ func (s *summary) Usages() (usages []usage) {
 			add("Serve with llama.cpp and the separate draft", "llama-server -m %s -md %s --spec-type draft-mtp", served, m.Name)
 		case m.Kind == "draft":
 			add("Trim the model's own head to these rows in memra", "MEMRA_FRSPEC_TRIM=%s run-spec %s", m.Name, served)
-		case m.Kind == "train":
-			add("Graft the trained head onto a model", "ingot graft MODEL --donor %s -o grafted.gguf", m.Name)
 		case m.has("v.patch_embd.weight"):
 			add("Give llama.cpp the vision tower", "llama-server -m MODEL --mmproj %s", m.Name)
+		}
+	}
+	for _, r := range s.Trainings {
+		if outputs := s.OutputsOf(r.ID); len(outputs) > 0 {
+			add("Graft the trained head onto a model", "ingot graft MODEL --donor %s -o grafted.gguf", outputs[0].Name)
 		}
 	}
 	for _, r := range s.Ranks {
@@ -144,7 +147,7 @@ func shellWord(name string) string {
 }
 
 // markup matches what could start Markdown, HTML, a formula or an automatic link.
-var markup = regexp.MustCompile("[\\\\`*\\[\\]<>|&#!~${}@]|\\b_|_\\b|://|(?i:www)\\.|^[-+=]|^\\d+[.)]")
+var markup = regexp.MustCompile("[\\\\`*\\[\\]<>|&#!~${}@]|\\b_|_\\b|://|(?i:www)\\.|^[-+=]|^\\d+[.)]\\B")
 
 // markdownText keeps any text literal, and on one line.
 func markdownText(text string) string {

@@ -35,7 +35,7 @@ func (s *summary) Figures() (figures []figure) {
 	}
 	for _, r := range s.Gates[:min(len(s.Gates), 1)] {
 		if sweeps := s.deepest(r.Found); len(sweeps) > 0 && len(sweeps[0].ByDepth) > 0 {
-			figures = append(figures, figure{percent(sweeps[0].ByDepth[0]), "of first drafts accepted", sweepName(sweeps[0])})
+			figures = append(figures, figure{percent(sweeps[0].ByDepth[0]), "first drafts accepted", sweepName(sweeps[0])})
 		}
 		figures = append(figures, figure{fmt.Sprintf("%d of %d", s.Passed(r.Found), len(r.Found.Checks)), "gate checks passed", "on " + r.Device})
 	}

@@ -177,6 +177,8 @@ func (s *summary) Color(typ tensor.Type) int {
 	return slices.Index(seen, typ) % colors
 }
 
+var roles = map[string]string{"ranks": "token ranks", "calibrate": "activation statistics", "train": "trained MTP head", "export": "part of the checkpoint"}
+
 // Role says in a few words what an output is.
 func (s *summary) Role(output manifest.Output) string {
 	stage, ok := s.Stage(output.Stage)
@@ -184,8 +186,11 @@ func (s *summary) Role(output manifest.Output) string {
 		return "licence of " + unpinned(output.Source)
 	}
 	i := slices.IndexFunc(s.Models, func(m model) bool { return m.ID == stage.ID })
-	if i < 0 || len(output.Tensors) == 0 {
-		return cmp.Or(map[string]string{"ranks": "token ranks", "corpus": "generated answers", "export": "part of the checkpoint"}[stage.Kind], "from stage "+stage.ID)
+	if strings.HasSuffix(output.Name, ".jsonl") {
+		return "prompts and generated answers"
+	}
+	if i < 0 || len(output.Tensors) == 0 || roles[stage.Kind] != "" {
+		return cmp.Or(roles[stage.Kind], "from stage "+stage.ID)
 	}
 	m, role := s.Models[i], "weights"
 	switch {
@@ -193,10 +198,6 @@ func (s *summary) Role(output manifest.Output) string {
 		role = "masked draft"
 	case stage.Kind == "draft":
 		role = "draft"
-	case stage.Kind == "train":
-		return "trained MTP head"
-	case !m.IsGGUF():
-		return "checkpoint shard"
 	case m.isTrunk() && m.hasHead():
 		role = "model with MTP head"
 	case m.isTrunk():

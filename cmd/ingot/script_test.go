@@ -1,6 +1,7 @@
 package main
 
 import (
+	"crypto/elliptic"
 	"errors"
 	"os"
 	"os/exec"
@@ -53,6 +54,10 @@ func TestScripts(t *testing.T) {
 	// checkpoint NAME [DIR] unpacks tiny-base, tiny-tuned or tiny-moe.
 	scriptCommands["checkpoint"] = func(ts *testscript.TestScript, _ bool, args []string) {
 		ts.Check(os.CopyFS(ts.MkAbs(args[len(args)-1]), os.DirFS(fixture.Checkpoint(t, args[0]))))
+	}
+	// newkey PRIVATE PUBLIC writes a key pair.
+	scriptCommands["newkey"] = func(ts *testscript.TestScript, _ bool, args []string) {
+		fixture.Key(t, elliptic.P256(), ts.MkAbs(args[0]), ts.MkAbs(args[1]))
 	}
 	testscript.Run(t, testscript.Params{
 		Dir:                 filepath.Join("testdata", "script"),
