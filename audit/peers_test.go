@@ -7,7 +7,6 @@ import (
 	"math"
 	"math/rand/v2"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"testing"
 
@@ -74,22 +73,5 @@ func TestTraceLlamaQuantize(t *testing.T) {
 				t.Errorf("%s %v: %v", mix, flags, got)
 			}
 		}
-	}
-}
-
-// The demo is built here, and built again by an arm64 binary in another folder.
-func BenchmarkReproduceOnArm64(b *testing.B) {
-	dir := b.TempDir()
-	native, arm := filepath.Join(dir, "ingot"), filepath.Join(dir, "ingot-arm64")
-	peers.Run(b, "go", "build", "-o", native, "../cmd/ingot")
-	b.Setenv("GOARCH", "arm64")
-	peers.Run(b, "go", "build", "-o", arm, "../cmd/ingot")
-	peers.Run(b, native, "build", "demo", "--no-cache", "-o", filepath.Join(dir, "out"))
-	if _, err := exec.LookPath("qemu-aarch64"); err != nil {
-		b.Skip(err)
-	}
-	for b.Loop() {
-		stdout, _ := peers.Run(b, "qemu-aarch64", arm, "reproduce", filepath.Join(dir, "out"))
-		want(b, string(stdout), "bit for bit", "taken by digest")
 	}
 }

@@ -45,10 +45,27 @@ func (f *file) fetch(ctx context.Context, progress func(int64)) error {
 		}
 	}
 	local, err := os.Open(s.Path(f.name))
-	if err != nil || f.local.CompareAndSwap(nil, local) {
+	if err != nil {
 		return err
 	}
-	return local.Close()
+	// Small files get edited through their links. Large ones are hashed by whoever reads them whole.
+	if f.entry.SHA256 == "" && f.entry.GitID != "" {
+		sum := f.entry.newHash()
+		if _, err = io.Copy(sum, local); err == nil && digest.Hex(sum) != f.entry.GitID {
+			err = changedInCache(local.Name())
+		}
+	}
+	if err == nil && f.local.CompareAndSwap(nil, local) {
+		return nil
+	}
+	return errors.Join(err, local.Close())
+}
+
+func changedInCache(path string) error {
+	if target, err := filepath.EvalSymlinks(path); err == nil {
+		path = target
+	}
+	return fmt.Errorf("%s was changed in the cache: delete it to download it again, or copy the model to a folder to keep the change", path)
 }
 
 // store holds the lock that huggingface_hub takes for the same blob.
@@ -68,6 +85,11 @@ func (f *file) store(ctx context.Context, progress func(int64)) (err error) {
 	defer func() { err = errors.Join(err, lock.Unlock()) }()
 	switch s.Path(f.name) {
 	case "":
+		for _, path := range []string{s.cachePath("snapshots", s.Commit, f.name), blob} {
+			if _, err := os.Stat(path); err == nil {
+				return changedInCache(path)
+			}
+		}
 		if err := f.download(ctx, blob, progress); err != nil {
 			return err
 		}

@@ -363,6 +363,21 @@ func TestDownloadResumes(t *testing.T) {
 	}
 }
 
+func TestEditsInTheCacheAreRefusedAndKept(t *testing.T) {
+	for _, edited := range []string{"[]", `{"longer": true}`} {
+		serve(t)
+		s := open(t)
+		fixture.Must(t, fetch(t, s, "config.json"))
+		path := s.Path("config.json")
+		fixture.Must(t, os.WriteFile(path, []byte(edited), 0o666))
+		_, err := tensor.ReadFile(open(t), "config.json")
+		wantError(t, err, "was changed in the cache")
+		if kept, _ := os.ReadFile(path); string(kept) != edited {
+			t.Errorf("the edit became %q", kept)
+		}
+	}
+}
+
 func TestClientsShareOneDownload(t *testing.T) {
 	server, files := serve(t)
 	var clients sync.WaitGroup

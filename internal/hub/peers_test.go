@@ -3,6 +3,7 @@
 package hub
 
 import (
+	"errors"
 	"os"
 	"path/filepath"
 	"testing"
@@ -38,6 +39,30 @@ func TestOfficialClientFillsTheCache(t *testing.T) {
 	}
 	t.Setenv("HF_HUB_OFFLINE", "1")
 	wantFiles(t, open(t), files)
+}
+
+// BenchmarkDownload takes a real model's weights from the Hub, each time into an empty cache.
+func BenchmarkDownload(b *testing.B) {
+	const repo = "HuggingFaceTB/SmolLM2-360M-Instruct"
+	for name, download := range map[string]func(b *testing.B){
+		"ingot": func(b *testing.B) {
+			client, err := New()
+			fixture.Must(b, err)
+			s, err := client.Snapshot(b.Context(), Repo{ID: repo}, "")
+			fixture.Must(b, err)
+			fixture.Must(b, errors.Join(s.Fetch(b.Context(), []string{weights}, func(int64) {}), s.Close()))
+		},
+		"huggingface_hub": func(b *testing.B) {
+			peers.Run(b, peers.Python(b), "-c", "import sys, huggingface_hub as h; h.hf_hub_download(*sys.argv[1:])", repo, weights)
+		},
+	} {
+		b.Run(name, func(b *testing.B) {
+			for b.Loop() {
+				b.Setenv("HF_HUB_CACHE", b.TempDir())
+				download(b)
+			}
+		})
+	}
 }
 
 func TestOfficialClientReadsTheCache(t *testing.T) {
