@@ -12,11 +12,14 @@ import (
 	"os"
 	"path/filepath"
 	"runtime"
+	"strings"
 	"testing"
 	"time"
 
+	"github.com/ingot-build/ingot/calibrate"
 	"github.com/ingot-build/ingot/convert"
 	"github.com/ingot-build/ingot/engine"
+	"github.com/ingot-build/ingot/engine/cpu"
 	"github.com/ingot-build/ingot/gguf"
 	"github.com/ingot-build/ingot/internal/fixture"
 	"github.com/ingot-build/ingot/internal/peers"
@@ -90,8 +93,12 @@ func writeModel(b *testing.B, name, mix, path string) {
 	}
 }
 
+func load(b *testing.B, path string) *tensor.Model {
+	return must(convert.Load(fixture.Folder(b, filepath.Dir(path)), filepath.Base(path)))(b)
+}
+
 func runIngot(b *testing.B, path string, streams int) rates {
-	model := must(convert.Load(fixture.Folder(b, filepath.Dir(path)), filepath.Base(path)))(b)
+	model := load(b, path)
 	start := time.Now()
 	e := must(engine.Load(b.Context(), model, engine.Options{Device: "cpu"}))(b)
 	b.ReportMetric(time.Since(start).Seconds(), "load-s")
@@ -125,4 +132,40 @@ func runLlama(b *testing.B, path string, streams int) (r rates) {
 		b.Fatalf("%v in %q", err, out)
 	}
 	return r
+}
+
+// BenchmarkActivationRounding measures what each engine loses by rounding activations:
+// the KL divergence of a quantized file from the same weights stored as F32.
+func BenchmarkActivationRounding(b *testing.B) {
+	const chunks = 4
+	root, _ := peers.Run(b, "go", "env", "GOROOT")
+	texts, text := filepath.Join(strings.TrimSpace(string(root)), "src", "net", "http"), "server.go"
+	for _, mix := range []string{"nvfp4", "q4_k_m"} {
+		b.Run(mix, func(b *testing.B) {
+			dir := b.TempDir()
+			quantized, widened := filepath.Join(dir, "quantized.gguf"), filepath.Join(dir, "f32.gguf")
+			writeModel(b, "SmolLM2-135M-Instruct", mix, quantized)
+			peers.Run(b, peers.CurrentLlama(b, "llama-quantize"), "--allow-requantize", quantized, widened, "F32")
+			perplexity := func(args ...string) []byte {
+				out, log := peers.Run(b, peers.CurrentLlama(b, "llama-perplexity"), append(args, "-f", filepath.Join(texts, text),
+					"--chunks", fmt.Sprint(chunks), "-t", fmt.Sprint(runtime.GOMAXPROCS(0)), "--kl-divergence-base", filepath.Join(dir, "logits"))...)
+				return append(out, log...)
+			}
+			for b.Loop() {
+				perplexity("-m", widened)
+				_, report, _ := strings.Cut(string(perplexity("-m", quantized, "--kl-divergence")), "Mean    KLD:")
+				var peer float64
+				must(fmt.Sscan(report, &peer))(b)
+
+				device, reference := cpu.New(), load(b, widened)
+				sample := must(calibrate.ReadSample(reference, fixture.Folder(b, texts), text))(b)
+				sequences, scored := sample.Evaluation(chunks*calibrate.DefaultContext, calibrate.DefaultContext)
+				ours, err := calibrate.Run{Device: device, Model: reference, Sequences: sequences}.Compare(b.Context(), load(b, quantized), scored)
+				fixture.Must(b, errors.Join(err, device.Close()))
+				b.ReportMetric(ours.KL.Mean, "ingot-KL")
+				b.ReportMetric(ours.KL.Error, "ingot-KL-error")
+				b.ReportMetric(peer, "llama.cpp-KL")
+			}
+		})
+	}
 }

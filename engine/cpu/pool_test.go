@@ -37,6 +37,8 @@ func TestIdleThreadsSleepAndWake(t *testing.T) {
 		select {
 		case meeting <- struct{}{}:
 		case <-meeting:
+		case <-time.After(time.Minute):
+			t.Error("the sleeping thread did not wake")
 		}
 	})
 }
