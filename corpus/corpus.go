@@ -111,7 +111,7 @@ func Tokens(records []Record) (n int) {
 // Merge adds other's records and mass to c. If either lacks mass, so does the result.
 func (c *Corpus) Merge(other *Corpus) error {
 	if len(c.Runs) == 0 {
-		*c = Corpus{Header{other.Model, slices.Clone(other.Runs)}, slices.Clone(other.Records), other.Mass.plus(nil)}
+		*c = Corpus{Header{other.Model, slices.Clone(other.Runs)}, slices.Clone(other.Records), addMass(other.Mass)}
 		return nil
 	}
 	if err := c.Model.Check(other.Model); err != nil {
@@ -132,11 +132,7 @@ func (c *Corpus) Merge(other *Corpus) error {
 		return errors.New("the corpora hold mostly the same answers, which would count twice: keep the larger, or mine each part from other prompts or with a temperature and its own seed")
 	}
 	c.Runs, c.Records = append(c.Runs, other.Runs...), append(c.Records, other.Records...)
-	if c.Mass == nil || other.Mass == nil {
-		c.Mass = nil
-	} else {
-		c.Mass = c.Mass.plus(other.Mass)
-	}
+	c.Mass = addMass(c.Mass, other.Mass)
 	return nil
 }
 

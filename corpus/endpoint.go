@@ -56,6 +56,8 @@ type Endpoint struct {
 	// tokenizer is needed only for a server that gives no token ids.
 	tokenizer    *tokenizer.Tokenizer
 	tokenizerErr error
+	// llama says that the server is a llama-server.
+	llama bool
 	// firstWait is the pause before the first retry; it doubles from there.
 	firstWait   time.Duration
 	retokenized atomic.Bool
@@ -106,7 +108,7 @@ func (e *Endpoint) findModel(ctx context.Context) error {
 	}
 	var names []string
 	for _, served := range list.Data {
-		names = append(names, served.ID)
+		names, e.llama = append(names, served.ID), served.Meta.Vocabulary != 0
 		if e.options.Model == "" && len(list.Data) == 1 {
 			e.options.Model = served.ID
 		}
@@ -176,6 +178,10 @@ func (e *Endpoint) answer(ctx context.Context, b *batch, index int) (prompt, out
 	}
 	if request.Sampling.TopK > 0 {
 		body["top_k"] = request.Sampling.TopK
+	}
+	if e.llama {
+		// Older ones give ids only beside probabilities, of which these are the cheapest.
+		body["n_probs"], body["post_sampling_probs"] = 1, true
 	}
 	route := "chat/completions"
 	if b.settings.Raw || e.tokenizer != nil && !e.tokenizer.HasTemplate() {

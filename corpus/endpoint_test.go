@@ -39,9 +39,10 @@ func serve(t *testing.T, model *tensor.Model, reply func(r *http.Request) (int, 
 func TestEndpointTakesIDsWhereTheyAre(t *testing.T) {
 	model := tinyModel(t)
 	for reply, want := range map[string]string{
-		`{"prompt_token_ids": [9], "choices": [{"token_ids": [64, 65], "message": {"content": "other"}}]}`: "ab",
-		`{"__verbose": {"tokens": [65, 66]}, "choices": [{"message": {"content": "other"}}]}`:              "bc",
-		`{"choices": [{"message": {"reasoning_content": "so ", "content": "other"}}]}`:                     "so other",
+		`{"prompt_token_ids": [9], "choices": [{"token_ids": [64, 65], "message": {"content": "other"}}]}`:      "ab",
+		`{"__verbose": {"tokens": [65, 66]}, "choices": [{"message": {"content": "other"}}]}`:                   "bc",
+		`{"usage": {"completion_tokens": 1}, "choices": [{"logprobs": {"content": [{"id": 67}]}}]}`:             "d",
+		`{"choices": [{"finish_reason": "stop", "message": {"reasoning_content": "so ", "content": "other"}}]}`: "so other<|im_end|>",
 	} {
 		endpoint := serve(t, model, func(*http.Request) (int, string) { return http.StatusOK, reply })
 		c := mustGenerate(t, endpoint, Job{Prompts: numbered("a", 1), Tokens: 1, Mass: true})

@@ -303,7 +303,7 @@ func (m *miner) finish(index int, prompt, output []int32, mass [][]float32) erro
 	m.answers[key], m.Records = len(m.Records), append(m.Records, record)
 	m.spend(record)
 	if m.Mass != nil && !turn.heldOut {
-		m.Mass.add(mass)
+		m.Mass.add(record, mass)
 	}
 	m.report()
 	if time.Now().Before(m.saveTime) {

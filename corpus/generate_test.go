@@ -182,8 +182,8 @@ func TestMergeAddsRecordsAndMass(t *testing.T) {
 	b := mustGenerate(t, newShuffler(1, 8), job)
 	var merged Corpus
 	fixture.Must(t, errors.Join(merged.Merge(a), merged.Merge(b)))
-	if len(merged.Records) != len(a.Records)+len(b.Records) || merged.Mass.Sum[1] != a.Mass.Sum[1]+b.Mass.Sum[1] || a.Mass.Sum[1] == 0 {
-		t.Errorf("%d records with mass %d", len(merged.Records), merged.Mass.Sum[1])
+	if len(merged.Records) != len(a.Records)+len(b.Records) || merged.Mass.Flat[1][1] != a.Mass.Flat[1][1]+b.Mass.Flat[1][1] || a.Mass.Flat[1][1] == 0 {
+		t.Errorf("%d records with mass %d", len(merged.Records), merged.Mass.Flat[1][1])
 	}
 	if err := merged.Merge(a); err == nil {
 		t.Error("a corpus was merged twice")
@@ -194,7 +194,7 @@ func TestVersion1Opens(t *testing.T) {
 	c, err := Load("testdata/version1.jsonl")
 	fixture.Must(t, err)
 	want := Record{Turn: 1, Class: "code", HeldOut: true, Prompt: []int32{0, 1}, Output: []int32{3}}
-	if diff := cmp.Diff(want, c.Records[1]); diff != "" || c.Mass.Sum[2] != 402653184 || c.Runs[0].Settings.MaxTokens != 256 {
+	if diff := cmp.Diff(want, c.Records[1]); diff != "" || c.Mass.Presence[2] != MassUnit || c.Runs[0].Settings.MaxTokens != 256 {
 		t.Errorf("%+v (-want +got)\n%s", c, diff)
 	}
 	whole := stored(t, c)
@@ -226,11 +226,11 @@ func TestOwnGenerations(t *testing.T) {
 	c, err := OwnGenerations(t.Context(), model, engine.Options{Device: "cpu"}, job)
 	fixture.Must(t, err)
 	var mass uint64
-	for _, sum := range c.Mass.Sum {
+	for _, sum := range slices.Concat(c.Mass.Flat[:]...) {
 		mass += sum
 	}
 	// Every generated token, and no prompt token, adds a probability of 1.
-	if tokens := Tokens(c.Records); tokens < job.Tokens || (mass+massUnit/2)/massUnit != uint64(tokens) {
-		t.Errorf("%d tokens have mass %v", tokens, float64(mass)/massUnit)
+	if tokens := Tokens(c.Records); tokens < job.Tokens || (mass+MassUnit/2)/MassUnit != uint64(tokens) {
+		t.Errorf("%d tokens have mass %v", tokens, float64(mass)/MassUnit)
 	}
 }

@@ -3,6 +3,7 @@ package corpus
 import (
 	"cmp"
 	"encoding/json"
+	"slices"
 
 	"github.com/parquet-go/jsonlite"
 
@@ -41,9 +42,14 @@ func addChat(body map[string]any, chat tokenizer.Chat, thinking *bool) error {
 type completion struct {
 	PromptIDs []int32                  `json:"prompt_token_ids"`
 	Verbose   struct{ Tokens []int32 } `json:"__verbose"`
-	Choices   []struct {
+	Usage     struct {
+		Tokens int `json:"completion_tokens"`
+	}
+	Choices []struct {
 		PromptIDs []int32 `json:"prompt_token_ids"`
 		IDs       []int32 `json:"token_ids"`
+		Logprobs  struct{ Content []struct{ ID *int32 } }
+		Finish    string `json:"finish_reason"`
 		Text      string
 		Message   struct {
 			Content, Reasoning string
@@ -54,19 +60,30 @@ type completion struct {
 
 func (c *completion) ids() (prompt, output []int32) {
 	choice := c.Choices[0]
-	return longer(c.PromptIDs, choice.PromptIDs), longer(choice.IDs, c.Verbose.Tokens)
-}
-
-func longer(a, b []int32) []int32 {
-	if len(a) >= len(b) {
-		return a
+	for _, token := range choice.Logprobs.Content {
+		if token.ID != nil {
+			output = append(output, *token.ID)
+		}
 	}
-	return b
+	// That list leaves out the tokens that end inside a character.
+	if len(output) != c.Usage.Tokens {
+		output = nil
+	}
+	return longest(c.PromptIDs, choice.PromptIDs), longest(choice.IDs, c.Verbose.Tokens, output)
 }
 
-// tokenize stands in for ids that the server did not give.
+func longest(lists ...[]int32) []int32 {
+	return slices.MaxFunc(lists, func(a, b []int32) int { return len(a) - len(b) })
+}
+
+// tokenize stands in for ids that the server did not give. Text lacks the stop
+// token, which a draft has to be able to propose.
 func (c *completion) tokenize(t *tokenizer.Tokenizer) []int32 {
 	choice := c.Choices[0]
 	thought := t.EncodePart(cmp.Or(choice.Message.ReasoningContent, choice.Message.Reasoning))
-	return append(thought, t.EncodePart(cmp.Or(choice.Message.Content, choice.Text))...)
+	ids := append(thought, t.EncodePart(cmp.Or(choice.Message.Content, choice.Text))...)
+	if stop := t.EndOfGeneration(); choice.Finish == "stop" && len(stop) > 0 {
+		ids = append(ids, stop[0])
+	}
+	return ids
 }

@@ -71,11 +71,11 @@ func TestMaskedRowsAreTheRankedOnes(t *testing.T) {
 	head.Name = "blk.4.nextn.shared_head_head.weight"
 	own.Tensors = append(own.Tensors, head)
 	for name, c := range map[string]struct {
-		original                *tensor.Model
-		rows, output, head      string
-		layout                  frspec.Layout
-		once                    bool
-		mostError               float64
+		original           *tensor.Model
+		rows, output, head string
+		layout             frspec.Layout
+		once               bool
+		mostError          float64
 	}{
 		"requantized":       {base, "output.weight", "q5_k", "", frspec.Masked, false, 0.10},
 		"rounded once":      {base, "output.weight", "q2_k", "", frspec.Masked, true, 0.09},

@@ -46,14 +46,14 @@ func TestEveryFormReadsTheSame(t *testing.T) {
 
 func TestBadRanks(t *testing.T) {
 	for data, want := range map[string]string{
-		"1\n\n2\n1\n":     "r: line 4: id 1 is a duplicate of line 1",
-		"1\n300\n":        "line 2: id 300 is outside the model's vocabulary of 300",
-		"-1\n":            "line 1: id -1 is outside",
-		"1\n2.0\n":        `line 2: "2.0" is not a token id`,
-		"1\n2\n":          "it ends at line 2 after 2 ids, and 3 are needed",
-		"":                "after 0 ids",
-		"PK\x03\x04":      "SGLang's form",
-		"GGUF\x03\x00":    "cut short",
+		"1\n\n2\n1\n":              "r: line 4: id 1 is a duplicate of line 1",
+		"1\n300\n":                 "line 2: id 300 is outside the model's vocabulary of 300",
+		"-1\n":                     "line 1: id -1 is outside",
+		"1\n2.0\n":                 `line 2: "2.0" is not a token id`,
+		"1\n2\n":                   "it ends at line 2 after 2 ids, and 3 are needed",
+		"":                         "after 0 ids",
+		"PK\x03\x04":               "SGLang's form",
+		"GGUF\x03\x00":             "cut short",
 		strings.Repeat("1", 1<<17): "line 1: ",
 		written(t, frspec.Ranks{5, 6, 5}.Model(tensor.I64)): "entry 3: id 5 is a duplicate of entry 1",
 		written(t, frspec.LowestIDs(301).Model(tensor.I32)): "it ranks 301 ids, and the model has 300",

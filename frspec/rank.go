@@ -6,11 +6,12 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"math"
 	"slices"
 	"strings"
 
 	"github.com/ingot-build/ingot/corpus"
+	"github.com/ingot-build/ingot/tensor"
+	"github.com/ingot-build/ingot/tokenizer"
 )
 
 // A Method is a rule that orders tokens.
@@ -40,20 +41,26 @@ func BestMethod(c *corpus.Corpus) Method {
 	return Mass
 }
 
-// Rank orders the whole vocabulary. It uses only generated tokens, and none of
+// Rank orders model's whole vocabulary. It uses only generated tokens, and none of
 // those that are held out.
-func Rank(c *corpus.Corpus, method Method) (Ranks, error) {
+func Rank(c *corpus.Corpus, model *tensor.Model, method Method) (Ranks, error) {
 	kept, _ := c.Split()
-	counts := countOutputs(kept, c.Model.Vocabulary)
 	switch {
 	case corpus.Tokens(kept) == 0:
 		return nil, errors.New("the corpus has no generated tokens that are not held out: mine more")
 	case method == Counts:
-		return byScore(counts), nil
+		return byScore(countOutputs(kept, c.Model.Vocabulary)), nil
 	case c.Mass == nil:
 		return nil, errors.New("the corpus has no probability mass, since all or part of it came from a server: rank by counts")
 	}
-	return byScore(massScores(c.Mass)), nil
+	t, err := tokenizer.New(model.Metadata)
+	if err != nil {
+		return nil, err
+	}
+	if t.Size() != c.Model.Vocabulary {
+		return nil, fmt.Errorf("the corpus has a vocabulary of %d, and the model %d: name the model that it was mined from", c.Model.Vocabulary, t.Size())
+	}
+	return byScore(massScores(kept, c.Mass, traitsOf(t))), nil
 }
 
 func countOutputs(records []corpus.Record, vocabulary int) []int {
@@ -64,14 +71,6 @@ func countOutputs(records []corpus.Record, vocabulary int) []int {
 		}
 	}
 	return counts
-}
-
-func massScores(mass *corpus.Mass) []float64 {
-	scores := make([]float64, len(mass.Sum))
-	for id := range scores {
-		scores[id] = float64(mass.Sum[id]) / math.Sqrt(float64(id+256))
-	}
-	return scores
 }
 
 // byScore puts the highest score first, and the lowest id among equals.

@@ -29,7 +29,7 @@ type Receipt struct {
 
 // Mine ranks a corpus of model's, keeps the first top ids and measures them.
 func Mine(c *corpus.Corpus, model *tensor.Model, method Method, top int) (Ranks, *Receipt, error) {
-	ranks, err := Rank(c, method)
+	ranks, err := Rank(c, model, method)
 	if err != nil {
 		return nil, nil, err
 	}

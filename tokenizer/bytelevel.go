@@ -1,6 +1,7 @@
 package tokenizer
 
 import (
+	"iter"
 	"strings"
 	"unicode/utf8"
 
@@ -33,6 +34,24 @@ type byteLevel struct {
 }
 
 type rankedMerge struct{ rank, id int32 }
+
+// A Merge joins two tokens into one.
+type Merge struct{ Left, Right, Result int32 }
+
+// Merges yields the merges in no fixed order. A SentencePiece vocabulary has none.
+func (t *Tokenizer) Merges() iter.Seq[Merge] {
+	return func(yield func(Merge) bool) {
+		b, ok := t.algorithm.(*byteLevel)
+		if !ok {
+			return
+		}
+		for pair, merge := range b.merges {
+			if pair[0] != none && pair[1] != none && !yield(Merge{pair[0], pair[1], merge.id}) {
+				return
+			}
+		}
+	}
+}
 
 func newByteLevel(metadata tensor.Metadata, ids map[string]int32) (*byteLevel, error) {
 	pre, _ := tensor.Lookup[string](metadata, keyPre)

@@ -99,20 +99,18 @@ func (t *Tokenizer) index() map[string]int32 {
 			}
 		}
 	}
-	for _, name := range []string{"eos", "eot", "eom"} {
+	for _, name := range []string{"eom", "eot", "eos"} {
 		if id := t.id(keyPrefix + name + "_token_id"); id != none {
-			t.ends = append(t.ends, id)
+			t.ends = append([]int32{id}, slices.DeleteFunc(t.ends, func(other int32) bool { return other == id })...)
 		}
 	}
-	slices.Sort(t.ends)
-	t.ends = slices.Compact(t.ends)
 	return ids
 }
 
 // Size is the number of token ids.
 func (t *Tokenizer) Size() int { return len(t.tokens) }
 
-// EndOfGeneration lists the ids that end an answer, in ascending order.
+// EndOfGeneration lists the ids that end an answer, the model's own EOS first.
 func (t *Tokenizer) EndOfGeneration() []int32 { return slices.Clone(t.ends) }
 
 // Encode tokenizes a whole text, adding the tokens that the model expects

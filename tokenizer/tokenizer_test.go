@@ -83,7 +83,7 @@ func editJSON(tb testing.TB, dir, name string, edit func(map[string]any)) {
 
 func TestEndOfGeneration(t *testing.T) {
 	tok := build(t, tinyMetadata(t))
-	if got := tok.Decode(tok.EndOfGeneration()); got != "<|endoftext|><|im_end|>" {
+	if got := tok.Decode(tok.EndOfGeneration()); got != "<|im_end|><|endoftext|>" {
 		t.Errorf("answers end at %q", got)
 	}
 }
