@@ -29,8 +29,8 @@ type Receipts struct {
 
 	folder tensor.Folder
 	names  []string
-	// only is the one output that was asked about, or "" for all.
-	only string
+	// only holds the files that were asked about, and is nil for the whole folder.
+	only []string
 
 	sums          []sum
 	signature     *signature
@@ -53,32 +53,66 @@ func Find(folder tensor.Folder, file string) (*Receipts, error) {
 		return nil, err
 	}
 	r := &Receipts{folder: folder, names: names}
-	switch {
-	case file == "" || file == FileName || file == SumsName || file == SignatureName:
-		r.readFolder()
-		for _, name := range names {
-			if strings.HasSuffix(name, Suffix) && !strings.Contains(name, "/") {
-				r.readManifest(name)
-			}
-		}
-	case r.has(file + Suffix):
-		r.readManifest(file + Suffix)
-		r.readSignature(file + signatureSuffix)
-	case strings.HasSuffix(file, ".json") && !r.listedInFolder(file):
-		r.readManifest(file)
-	case r.has(file + signatureSuffix):
-		r.readSignature(file + signatureSuffix)
-	case r.listedInFolder(file):
-		r.only = file
-		r.readFolder()
-	}
-	if len(r.Manifests)+len(r.sums)+len(r.findings) == 0 && r.signature == nil {
-		if file != "" {
+	if file != "" && file != FileName && file != SumsName && file != SignatureName {
+		if !r.readFor(file) {
 			return nil, fmt.Errorf("no receipt in %s names %s: trace it with `ingot audit FILE --source SRC`", folder.Name(), file)
 		}
+		return r, nil
+	}
+	r.readFolder()
+	for _, name := range r.sideManifests() {
+		r.readManifest(name)
+	}
+	if len(r.claims())+len(r.Manifests)+len(r.findings) == 0 {
 		return nil, fmt.Errorf("%s has no %s, *%s, %s or %s", folder.Name(), FileName, Suffix, SumsName, SignatureName)
 	}
 	return r, nil
+}
+
+func (r *Receipts) sideManifests() []string {
+	return slices.DeleteFunc(slices.Clone(r.names), func(name string) bool { return !strings.HasSuffix(name, Suffix) || strings.Contains(name, "/") })
+}
+
+// readFor reads the nearest receipts that name a file, or that the file is.
+func (r *Receipts) readFor(file string) (found bool) {
+	empty := *r
+	if strings.HasSuffix(file, Suffix) {
+		r.readWithSignature(file, strings.TrimSuffix(file, Suffix))
+		return true
+	}
+	if r.has(file + Suffix) {
+		if r.readWithSignature(file+Suffix, file); r.Err() == nil && !slices.Contains(r.files(), file) {
+			r.findings.Add(Failed, file, "%s is about %s: a file that was renamed needs its name back", file+Suffix, Some(r.files()))
+		}
+		return true
+	}
+	if r.readSignature(file + signatureSuffix); r.has(r.signatureName) {
+		r.only = []string{file}
+		return true
+	}
+	if r.readFolder(); slices.Contains(r.files(), file) || r.Err() != nil {
+		r.only = []string{file, FileName}
+		return true
+	}
+	for _, name := range r.sideManifests() {
+		*r = empty
+		if r.readWithSignature(name, strings.TrimSuffix(name, Suffix)); slices.Contains(r.files(), file) {
+			return true
+		}
+	}
+	if *r = empty; strings.HasSuffix(file, ".json") {
+		r.readWithSignature(file, file)
+	}
+	return len(r.Manifests)+len(r.findings) > 0
+}
+
+// readWithSignature reads one manifest, and the signature of its main file or else of the folder.
+func (r *Receipts) readWithSignature(manifest, main string) {
+	r.readManifest(manifest)
+	r.only = append(r.files(), manifest)
+	if r.readSignature(main + signatureSuffix); !r.has(r.signatureName) {
+		r.readSignature(SignatureName)
+	}
 }
 
 func (r *Receipts) has(name string) bool {
@@ -87,16 +121,10 @@ func (r *Receipts) has(name string) bool {
 }
 
 // Covers reports whether a file is among those that were asked about.
-func (r *Receipts) Covers(name string) bool { return r.only == "" || name == r.only }
+func (r *Receipts) Covers(name string) bool { return r.only == nil || slices.Contains(r.only, name) }
 
 // Err describes the first receipt that is damaged in itself.
 func (r *Receipts) Err() error { return r.findings.Err() }
-
-func (r *Receipts) listedInFolder(file string) bool {
-	whole := Receipts{folder: r.folder, names: r.names}
-	whole.readFolder()
-	return whole.Err() != nil || slices.Contains(whole.files(), file)
-}
 
 func (r *Receipts) readFolder() {
 	r.parse(SumsName, func(data []byte) (err error) {
@@ -217,7 +245,7 @@ func (r *Receipts) claims() (claims []claim) {
 			claims = append(claims, claim{file.Name, file.Digest, r.signatureName})
 		}
 	}
-	return slices.DeleteFunc(claims, func(c claim) bool { return !r.Covers(c.name) && c.name != FileName })
+	return slices.DeleteFunc(claims, func(c claim) bool { return !r.Covers(c.name) })
 }
 
 // PathOf is the name of an output within the folder that holds the manifest.

@@ -17,8 +17,8 @@ func TestSignedFolderOfVersion1(t *testing.T) {
 	receipts, err := Find(fixture.Folder(t, filepath.Join("testdata", "signed-v1")), "")
 	fixture.Must(t, err)
 	findings, _, err := receipts.Verify(t.Context(), VerifyOptions{Key: key})
-	// Four files, the chain, the statement and the signature.
-	if err != nil || len(findings) != 7 || len(findings.With(Checked)) != 7 {
+	// Five files, the chain, the statement and the signature.
+	if err != nil || len(findings) != 8 || len(findings.With(Checked)) != 8 {
 		t.Errorf("got %v, %v", findings, err)
 	}
 }

@@ -180,7 +180,7 @@ var gitPaths = []string{".git", ".gitattributes", ".github", ".gitignore"}
 func (r *Receipts) checkSignature(findings *Findings, key *ecdsa.PublicKey) {
 	s, name := r.signature, cmp.Or(r.signatureName, SignatureName)
 	if s == nil {
-		if key != nil && !r.has(name) {
+		if key != nil && !slices.ContainsFunc(r.findings, func(f Finding) bool { return f.Subject == name }) {
 			findings.Add(Failed, name, "a key was given, and the files are not signed")
 		}
 		return
@@ -192,8 +192,17 @@ func (r *Receipts) checkSignature(findings *Findings, key *ecdsa.PublicKey) {
 	// A signature cannot excuse the files that the other receipts are about.
 	needed, ignored := r.Listed(), slices.Concat(s.Serialization.IgnorePaths, gitPaths)
 	for _, file := range r.names {
-		_, listed := slices.BinarySearch(needed, file)
-		if name == SignatureName && !signed[file] && (listed || r.only == "" && !Within(file, ignored)) {
+		if r.Covers(file) && (r.only != nil || !Within(file, ignored)) {
+			needed = append(needed, file)
+		}
+	}
+	slices.Sort(needed)
+	for _, file := range slices.Compact(needed) {
+		switch {
+		case signed[file]:
+		case name != SignatureName && strings.HasSuffix(file, Suffix):
+			findings.Add(Claimed, file, "%s signs the file and not this manifest", name)
+		default:
 			findings.Add(Failed, file, "%s does not cover it: remove it, or sign again", name)
 		}
 	}

@@ -213,6 +213,25 @@ func TestOneOutput(t *testing.T) {
 	}
 }
 
+func TestTheFileThatWasNamedIsTheOneChecked(t *testing.T) {
+	built, _ := smallBuild(t, 3)
+	key := newKey(t, elliptic.P256())
+	trusting := VerifyOptions{Key: &key.PublicKey}
+	folder := memFolder{"model.gguf": built["model.gguf"], "LICENSE": built["LICENSE"], "model.gguf" + Suffix: built[FileName], "other": nil}
+	folder.sign(t, key)
+	for _, name := range []string{"model.gguf", "model.gguf" + Suffix, "LICENSE"} {
+		if findings := folder.verify(t, name, trusting); len(findings.With(Checked)) != len(findings) {
+			t.Errorf("%s in a signed folder: %v", name, findings)
+		}
+	}
+	folder["copy.gguf"], folder["copy.gguf"+Suffix], folder["copy.json"] = nil, built[FileName], built[FileName]
+	wantFailure(t, folder.verify(t, "copy.gguf", VerifyOptions{}), "copy.gguf: copy.gguf.manifest.json is about model.gguf")
+	wantFailure(t, folder.verify(t, "copy.json", VerifyOptions{}), "")
+	wantFailure(t, folder.verify(t, "copy.json", trusting), "copy.json: model.sig does not cover it")
+	folder["evil.gguf"], folder["evil.gguf.sig"] = nil, folder[SignatureName]
+	wantFailure(t, folder.verify(t, "evil.gguf", trusting), "evil.gguf: evil.gguf.sig does not cover it")
+}
+
 func TestListedDigestsAreNotRead(t *testing.T) {
 	folder, _ := smallBuild(t, 3)
 	listed := map[string]string{"model.gguf": sumOf(folder["model.gguf"])}
