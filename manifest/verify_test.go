@@ -226,10 +226,12 @@ func TestTheFileThatWasNamedIsTheOneChecked(t *testing.T) {
 	}
 	folder["copy.gguf"], folder["copy.gguf"+Suffix], folder["copy.json"] = nil, built[FileName], built[FileName]
 	wantFailure(t, folder.verify(t, "copy.gguf", VerifyOptions{}), "copy.gguf: copy.gguf.manifest.json is about model.gguf")
-	wantFailure(t, folder.verify(t, "copy.json", VerifyOptions{}), "")
 	wantFailure(t, folder.verify(t, "copy.json", trusting), "copy.json: model.sig does not cover it")
 	folder["evil.gguf"], folder["evil.gguf.sig"] = nil, folder[SignatureName]
 	wantFailure(t, folder.verify(t, "evil.gguf", trusting), "evil.gguf: evil.gguf.sig does not cover it")
+	delete(folder, SignatureName)
+	wantFailure(t, folder.verify(t, "copy.json", VerifyOptions{}), "")
+	wantFailure(t, folder.verify(t, "copy.json", trusting), "the files are not signed")
 }
 
 func TestListedDigestsAreNotRead(t *testing.T) {
