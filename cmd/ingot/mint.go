@@ -2,6 +2,7 @@ package main
 
 import (
 	"errors"
+	"fmt"
 	"io"
 	"os"
 	"path/filepath"
@@ -46,6 +47,12 @@ func runRecipe(c *cli.Context, recipe *recipes.Recipe, options recipes.Options) 
 	if err != nil {
 		return err
 	}
+	// Speeds are no part of the manifest, which is the result.
+	for _, timing := range result.Timings {
+		if speeds, ok := timing.Speeds.(fmt.Stringer); ok && c.Bool("json") {
+			terminal.log(timing.Stages[0] + ": " + speeds.String())
+		}
+	}
 	return show(c, result.Manifest, func(w io.Writer) { summarize(w, result, options.Dir) })
 }
 
@@ -58,6 +65,11 @@ func summarize(w io.Writer, result *recipes.Result, dir string) {
 		}
 		for _, note := range stage.Notes {
 			line(w, "%s: %s", stage.ID, note)
+		}
+	}
+	for _, timing := range result.Timings {
+		if speeds, ok := timing.Speeds.(fmt.Stringer); ok {
+			line(w, "%s: %s", timing.Stages[0], speeds)
 		}
 	}
 	listOutputs(w, m.Outputs, dir)
