@@ -1141,29 +1141,34 @@ l4:
 	VMOVUPS      Y0, (AX)(SI*1)
 	MOVQ         scales_base+32(FP), AX
 	VMOVUPS      (AX)(SI*1), Y2
-	VXORPS       Y5, Y5, Y5
 	VXORPS       Y4, Y4, Y4
-	VCMPPS       $0x04, Y4, Y2, Y1
+	VXORPS       Y5, Y5, Y5
+	VCMPPS       $0x04, Y5, Y2, Y1
 	VBROADCASTSS constants<>+0(SB), Y0
 	VDIVPS       Y2, Y0, Y0
-	VBLENDVPS    Y1, Y0, Y5, Y5
+	VBLENDVPS    Y1, Y0, Y4, Y4
 	VBROADCASTSS constants<>+72(SB), Y0
 	MOVQ         grid+0(FP), AX
 	VBROADCASTSS 16(AX), Y1
 	VSUBPS       Y1, Y0, Y3
+	VMOVAPS      Y4, Y2
 	VBROADCASTSS 20(AX), Y0
-	VSUBPS       Y1, Y0, Y2
-	VMOVAPS      Y5, Y1
+	VSUBPS       Y1, Y0, Y1
+	VBROADCASTSS constants<>+28(SB), Y4
+	VBROADCASTSS constants<>+32(SB), Y0
+	VANDPS       Y0, Y2, Y0
+	VCMPPS       $0x01, Y0, Y4, Y0
+	VBLENDVPS    Y0, Y5, Y1, Y1
 	MOVQ         $+0, AX
 	CMPQ         AX, CX
 	JGE          l6
 
 l5:
 	VMOVUPS    (DX)(AX*1), Y0
-	VMULPS     Y1, Y0, Y0
+	VMULPS     Y2, Y0, Y0
 	VADDPS     Y3, Y0, Y0
-	VMAXPS     Y4, Y0, Y0
-	VMINPS     Y2, Y0, Y0
+	VMAXPS     Y5, Y0, Y0
+	VMINPS     Y1, Y0, Y0
 	VCVTTPS2DQ Y0, Y0
 	VMOVUPS    Y0, (BX)(AX*1)
 	LEAQ       32(AX), AX
@@ -1235,12 +1240,20 @@ l4:
 	MOVQ         scales_base+32(FP), AX
 	VMOVUPS      (AX)(DI*1), Y3
 	VXORPS       Y1, Y1, Y1
-	VXORPS       Y0, Y0, Y0
-	VCMPPS       $0x04, Y0, Y3, Y2
+	VXORPS       Y6, Y6, Y6
+	VCMPPS       $0x04, Y6, Y3, Y2
 	VBROADCASTSS constants<>+0(SB), Y0
 	VDIVPS       Y3, Y0, Y0
 	VBLENDVPS    Y2, Y0, Y1, Y1
 	VMOVAPS      Y1, Y4
+	VMOVAPS      Y4, Y2
+	VBROADCASTSS constants<>+28(SB), Y3
+	VMOVAPS      Y4, Y1
+	VBROADCASTSS constants<>+32(SB), Y0
+	VANDPS       Y0, Y1, Y0
+	VCMPPS       $0x01, Y0, Y3, Y0
+	VBLENDVPS    Y0, Y6, Y2, Y2
+	VMOVAPS      Y2, Y4
 	MOVQ         $+0, AX
 	CMPQ         AX, CX
 	JGE          l6
@@ -1327,12 +1340,20 @@ l4:
 	MOVQ         scales_base+32(FP), AX
 	VMOVUPS      (AX)(DI*1), Y3
 	VXORPS       Y1, Y1, Y1
-	VXORPS       Y0, Y0, Y0
-	VCMPPS       $0x04, Y0, Y3, Y2
+	VXORPS       Y4, Y4, Y4
+	VCMPPS       $0x04, Y4, Y3, Y2
 	VBROADCASTSS constants<>+0(SB), Y0
 	VDIVPS       Y3, Y0, Y0
 	VBLENDVPS    Y2, Y0, Y1, Y1
 	VMOVAPS      Y1, Y6
+	VMOVAPS      Y6, Y2
+	VBROADCASTSS constants<>+28(SB), Y3
+	VMOVAPS      Y6, Y1
+	VBROADCASTSS constants<>+32(SB), Y0
+	VANDPS       Y0, Y1, Y0
+	VCMPPS       $0x01, Y0, Y3, Y0
+	VBLENDVPS    Y0, Y4, Y2, Y2
+	VMOVAPS      Y2, Y6
 	MOVQ         $+0, AX
 	CMPQ         AX, CX
 	JGE          l6
@@ -1774,6 +1795,18 @@ l16:
 	VMOVUPS      Y0, (AX)(R11*1)
 	MOVQ         mins_base+136(FP), AX
 	VMOVUPS      Y1, (AX)(R11*1)
+	VMOVUPS      32(SP), Y13
+	VMOVAPS      Y13, Y2
+	VBROADCASTSS constants<>+28(SB), Y3
+	VMOVUPS      32(SP), Y13
+	VMOVAPS      Y13, Y1
+	VBROADCASTSS constants<>+32(SB), Y0
+	VANDPS       Y0, Y1, Y0
+	VCMPPS       $0x01, Y0, Y3, Y1
+	VXORPS       Y0, Y0, Y0
+	VBLENDVPS    Y1, Y0, Y2, Y2
+	VMOVAPS      Y2, Y13
+	VMOVUPS      Y13, 32(SP)
 	MOVQ         $+0, AX
 	CMPQ         AX, SI
 	JGE          l26
@@ -2139,16 +2172,21 @@ l1:
 	JLT     l1
 
 l2:
-	VMOVAPS      Y1, Y2
-	VXORPS       Y0, Y0, Y0
-	VMAXPS       Y0, Y2, Y2
-	VXORPS       Y5, Y5, Y5
-	VCMPPS       $0x01, Y2, Y0, Y3
+	VMOVAPS      Y1, Y4
+	VXORPS       Y7, Y7, Y7
+	VMAXPS       Y7, Y4, Y4
 	MOVQ         multiples+0(FP), AX
-	VBROADCASTSS 20(AX), Y1
-	VDIVPS       Y2, Y1, Y0
-	VBLENDVPS    Y3, Y0, Y5, Y5
-	VDIVPS       Y1, Y2, Y0
+	VBROADCASTSS 20(AX), Y6
+	VDIVPS       Y4, Y6, Y5
+	VMOVAPS      Y5, Y2
+	VBROADCASTSS constants<>+28(SB), Y3
+	VMOVAPS      Y5, Y1
+	VBROADCASTSS constants<>+32(SB), Y0
+	VANDPS       Y0, Y1, Y0
+	VCMPPS       $0x01, Y0, Y3, Y0
+	VBLENDVPS    Y0, Y7, Y2, Y2
+	VMOVAPS      Y2, Y5
+	VDIVPS       Y6, Y4, Y0
 	VCVTPS2PH    $0x00, Y0, X14
 	VPMOVZXWD    X14, Y0
 	MOVQ         unit_base+32(FP), AX

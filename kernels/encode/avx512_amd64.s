@@ -1128,29 +1128,33 @@ l4:
 	VMOVUPS      Z0, (AX)(SI*1)
 	MOVQ         scales_base+32(FP), AX
 	VMOVUPS      (AX)(SI*1), Z1
+	VXORPS       Z2, Z2, Z2
 	VXORPS       Z5, Z5, Z5
-	VXORPS       Z4, Z4, Z4
-	VCMPPS       $0x04, Z4, Z1, K1
+	VCMPPS       $0x04, Z5, Z1, K1
 	VBROADCASTSS constants<>+0(SB), Z0
 	VDIVPS       Z1, Z0, Z0
-	VBLENDMPS    Z0, Z5, K1, Z5
+	VBLENDMPS    Z0, Z2, K1, Z2
 	VBROADCASTSS constants<>+72(SB), Z0
 	MOVQ         grid+0(FP), AX
 	VBROADCASTSS 16(AX), Z1
 	VSUBPS       Z1, Z0, Z3
 	VBROADCASTSS 20(AX), Z0
-	VSUBPS       Z1, Z0, Z2
-	VMOVAPS      Z5, Z1
+	VSUBPS       Z1, Z0, Z1
+	VBROADCASTSS constants<>+28(SB), Z4
+	VBROADCASTSS constants<>+32(SB), Z0
+	VANDPS       Z0, Z2, Z0
+	VCMPPS       $0x01, Z0, Z4, K1
+	VBLENDMPS    Z5, Z1, K1, Z1
 	MOVQ         $+0, AX
 	CMPQ         AX, CX
 	JGE          l6
 
 l5:
 	VMOVUPS    (DX)(AX*1), Z0
-	VMULPS     Z1, Z0, Z0
+	VMULPS     Z2, Z0, Z0
 	VADDPS     Z3, Z0, Z0
-	VMAXPS     Z4, Z0, Z0
-	VMINPS     Z2, Z0, Z0
+	VMAXPS     Z5, Z0, Z0
+	VMINPS     Z1, Z0, Z0
 	VCVTTPS2DQ Z0, Z0
 	VMOVUPS    Z0, (BX)(AX*1)
 	LEAQ       64(AX), AX
@@ -1222,12 +1226,20 @@ l4:
 	MOVQ         scales_base+32(FP), AX
 	VMOVUPS      (AX)(DI*1), Z2
 	VXORPS       Z1, Z1, Z1
-	VXORPS       Z0, Z0, Z0
-	VCMPPS       $0x04, Z0, Z2, K1
+	VXORPS       Z6, Z6, Z6
+	VCMPPS       $0x04, Z6, Z2, K1
 	VBROADCASTSS constants<>+0(SB), Z0
 	VDIVPS       Z2, Z0, Z0
 	VBLENDMPS    Z0, Z1, K1, Z1
 	VMOVAPS      Z1, Z4
+	VMOVAPS      Z4, Z2
+	VBROADCASTSS constants<>+28(SB), Z3
+	VMOVAPS      Z4, Z1
+	VBROADCASTSS constants<>+32(SB), Z0
+	VANDPS       Z0, Z1, Z0
+	VCMPPS       $0x01, Z0, Z3, K1
+	VBLENDMPS    Z6, Z2, K1, Z2
+	VMOVAPS      Z2, Z4
 	MOVQ         $+0, AX
 	CMPQ         AX, CX
 	JGE          l6
@@ -1314,12 +1326,20 @@ l4:
 	MOVQ         scales_base+32(FP), AX
 	VMOVUPS      (AX)(DI*1), Z2
 	VXORPS       Z1, Z1, Z1
-	VXORPS       Z0, Z0, Z0
-	VCMPPS       $0x04, Z0, Z2, K1
+	VXORPS       Z4, Z4, Z4
+	VCMPPS       $0x04, Z4, Z2, K1
 	VBROADCASTSS constants<>+0(SB), Z0
 	VDIVPS       Z2, Z0, Z0
 	VBLENDMPS    Z0, Z1, K1, Z1
 	VMOVAPS      Z1, Z6
+	VMOVAPS      Z6, Z2
+	VBROADCASTSS constants<>+28(SB), Z3
+	VMOVAPS      Z6, Z1
+	VBROADCASTSS constants<>+32(SB), Z0
+	VANDPS       Z0, Z1, Z0
+	VCMPPS       $0x01, Z0, Z3, K1
+	VBLENDMPS    Z4, Z2, K1, Z2
+	VMOVAPS      Z2, Z6
 	MOVQ         $+0, AX
 	CMPQ         AX, CX
 	JGE          l6
@@ -1735,6 +1755,15 @@ l16:
 	VMOVUPS      Z0, (AX)(R11*1)
 	MOVQ         mins_base+136(FP), AX
 	VMOVUPS      Z1, (AX)(R11*1)
+	VMOVAPS      Z14, Z2
+	VBROADCASTSS constants<>+28(SB), Z3
+	VMOVAPS      Z14, Z1
+	VBROADCASTSS constants<>+32(SB), Z0
+	VANDPS       Z0, Z1, Z0
+	VCMPPS       $0x01, Z0, Z3, K1
+	VXORPS       Z0, Z0, Z0
+	VBLENDMPS    Z0, Z2, K1, Z2
+	VMOVAPS      Z2, Z14
 	MOVQ         $+0, AX
 	CMPQ         AX, SI
 	JGE          l26
@@ -2076,16 +2105,21 @@ l1:
 	JLT     l1
 
 l2:
-	VMOVAPS      Z1, Z2
-	VXORPS       Z0, Z0, Z0
-	VMAXPS       Z0, Z2, Z2
-	VXORPS       Z5, Z5, Z5
-	VCMPPS       $0x01, Z2, Z0, K1
+	VMOVAPS      Z1, Z4
+	VXORPS       Z7, Z7, Z7
+	VMAXPS       Z7, Z4, Z4
 	MOVQ         multiples+0(FP), AX
-	VBROADCASTSS 20(AX), Z1
-	VDIVPS       Z2, Z1, Z0
-	VBLENDMPS    Z0, Z5, K1, Z5
-	VDIVPS       Z1, Z2, Z0
+	VBROADCASTSS 20(AX), Z6
+	VDIVPS       Z4, Z6, Z5
+	VMOVAPS      Z5, Z2
+	VBROADCASTSS constants<>+28(SB), Z3
+	VMOVAPS      Z5, Z1
+	VBROADCASTSS constants<>+32(SB), Z0
+	VANDPS       Z0, Z1, Z0
+	VCMPPS       $0x01, Z0, Z3, K1
+	VBLENDMPS    Z7, Z2, K1, Z2
+	VMOVAPS      Z2, Z5
+	VDIVPS       Z6, Z4, Z0
 	VCVTPS2PH    $0x00, Z0, Y30
 	VPMOVZXWD    Y30, Z0
 	MOVQ         unit_base+32(FP), AX

@@ -3,6 +3,16 @@ package encode
 // These kernels reproduce llama.cpp's results, so the order of every sum and
 // product is fixed.
 
+// unlessOverflown is v, or 0 if inverse is infinite. Rows of about 1e-37, which
+// some models have for unused tokens, get code 0 from llama.cpp on x86.
+func unlessOverflown(inverse, v float32) float32 {
+	kept := v
+	if abs(inverse) > largest {
+		kept = 0
+	}
+	return kept
+}
+
 // MeanSquares writes factor times the sum of squares of each run of size values.
 func MeanSquares(size int, values []float32, factor float32, means []float32) {
 	for g := range means {
@@ -62,7 +72,8 @@ func RoundToPeak(grid *Grid, values, scales []float32, codes []int32) {
 	for g := range scales {
 		x, out := grid.group(values, g), grid.codeGroup(codes, g)
 		scales[g] = peakOf(x) / grid.Lowest
-		inverse, offset, top := reciprocal(scales[g]), 0.5-grid.Lowest, grid.Highest-grid.Lowest
+		inverse, offset := reciprocal(scales[g]), 0.5-grid.Lowest
+		top := unlessOverflown(inverse, grid.Highest-grid.Lowest)
 		for i, v := range x {
 			out[i] = int32(lesser(greater(float32(v*inverse)+offset, 0), top))
 		}
@@ -76,6 +87,7 @@ func RoundToRange(grid *Grid, values, scales, mins []float32, codes []int32) {
 		low, high := rangeOf(x)
 		scales[g], mins[g] = (high-low)/grid.Highest, -low
 		inverse := reciprocal(scales[g])
+		inverse = unlessOverflown(inverse, inverse)
 		for i, v := range x {
 			out[i] = int32(grid.clamp(float32((v-low)*inverse) + 0.5))
 		}
@@ -91,6 +103,7 @@ func RoundToReach(grid *Grid, values, scales []float32, codes []int32) {
 		low, high := rangeOf(x)
 		scales[g] = abs(greater(high, -low)) / grid.Highest
 		inverse := reciprocal(scales[g])
+		inverse = unlessOverflown(inverse, inverse)
 		for i, v := range x {
 			out[i] = int32(grid.clamp(float32(v*inverse) + withSign(belowHalf, v)))
 		}
@@ -185,6 +198,7 @@ func WalkRanges(grid *Grid, trials []Span, power int, values, weights, scratch, 
 			}
 		}
 		scales[g], mins[g] = scale, -origin
+		chosenInverse = unlessOverflown(chosenInverse, chosenInverse)
 		for i, v := range x {
 			out[i] = grid.code(grid.nearest(float32(chosenInverse * (v - chosenOrigin))))
 		}
@@ -246,10 +260,8 @@ func ChooseInverses(grid *Grid, trials []Ratio, values, weights, inverses []floa
 func StoreUnsigned(multiples *Grid, scales []float32, unit, codes []int32) {
 	_, high := rangeOf(scales)
 	high = greater(high, 0)
-	var inverse float32
-	if high > 0 {
-		inverse = multiples.Highest / high
-	}
+	inverse := multiples.Highest / high
+	inverse = unlessOverflown(inverse, inverse)
 	unit[0] = toHalf(high / multiples.Highest)
 	for g, scale := range scales {
 		codes[g] = multiples.code(multiples.nearest(float32(inverse * scale)))

@@ -24,20 +24,20 @@ func digest(parts ...[]byte) string {
 
 // llamaPins come from llama.cpp, as TestPinsComeFromGGML shows.
 var llamaPins = map[tensor.Type]pin{
-	tensor.Q4_0:  {"f9211b7e9f89", "96b92f96b7d5", "36078d08339c"},
-	tensor.Q4_1:  {"84292932ce4b", "af5fe7863a44", "110dffe01864"},
-	tensor.Q5_0:  {"7fbd5dcf0b6e", "044df32c2042", "fb1a168be0f4"},
-	tensor.Q5_1:  {"621e6be12c8c", "ebac56d5f8f5", "3256ab542375"},
-	tensor.Q8_0:  {"7eb593769ad0", "7eb593769ad0", "2b0ac1b76682"},
-	tensor.Q2K:   {"4ee972c6da84", "b166c52f945a", "671f130aa0e4"},
-	tensor.Q3K:   {"25a0c7134a27", "e5947325420f", "b5fb30a09125"},
-	tensor.Q4K:   {"aaeb6148bd39", "0e743afd5008", "3b7cf8bccf65"},
-	tensor.Q5K:   {"54b3de9c7c30", "5a933c58c23d", "f92bbfc738ec"},
-	tensor.Q6K:   {"7c21c5b46b1c", "b11a1c3f910c", "bd821ae98e84"},
-	tensor.IQ4NL: {"c245e9e1d597", "9891c6a992c4", "46ff87718f07"},
-	tensor.IQ4XS: {"86c639bebfc9", "721d62d34d51", "d61b5275a9dd"},
-	tensor.MXFP4: {"8e9ccbb12e58", "8e9ccbb12e58", "3a8fb1323eb9"},
-	tensor.NVFP4: {"c142a1ae828c", "c142a1ae828c", "70ff1acdd0c5"},
+	tensor.Q4_0:  {"f925986d7ba2", "17dbcf33f828", "9d61e4db4b14"},
+	tensor.Q4_1:  {"f94eccf74073", "76e7e4308f21", "60ddb9391f67"},
+	tensor.Q5_0:  {"bb46afb7e305", "53bf4a76916b", "1cbb31ef2fd1"},
+	tensor.Q5_1:  {"d751875c17e2", "59b2261d81f6", "b909c8000d3a"},
+	tensor.Q8_0:  {"d3300d4954aa", "d3300d4954aa", "653b10feea84"},
+	tensor.Q2K:   {"40c337038c5d", "1f6a4f9e94fd", "20553d33e551"},
+	tensor.Q3K:   {"e429d7f5b8f6", "1ae719d8d1db", "49f9eade899c"},
+	tensor.Q4K:   {"03b1c197a027", "c015cd98eff6", "3e054d62b699"},
+	tensor.Q5K:   {"55040517bd69", "1fb0a123b200", "d831b34342d2"},
+	tensor.Q6K:   {"4019530967a3", "6ef8e4ef09b9", "bb1ba4c19067"},
+	tensor.IQ4NL: {"b52448cccd23", "008661d16bbf", "e9adfecb1600"},
+	tensor.IQ4XS: {"7cc8aafe94b7", "3a59574d3291", "9e603eb40b18"},
+	tensor.MXFP4: {"135a97ee79d3", "135a97ee79d3", "2f85e11a5901"},
+	tensor.NVFP4: {"8c09101d7fbb", "8c09101d7fbb", "814288863b9d"},
 }
 
 func pinsOf(encode func(typ tensor.Type, importance []float32) []byte, decode func(tensor.Type, []byte) []float32) map[tensor.Type]pin {

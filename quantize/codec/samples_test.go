@@ -53,6 +53,7 @@ var shapes = map[string]func(s source, i int) float32{
 	"bf16":     func(s source, _ int) float32 { return truncated(s.normal() * 0.02) },
 	"small":    func(s source, _ int) float32 { return s.normal() * 0.002 },
 	"tiny":     func(s source, _ int) float32 { return s.normal() * 1e-6 },
+	"unused":   func(s source, _ int) float32 { return (1 + s.normal()/8) * 1.2e-37 * (1 - 2*s.sometimes(2)) },
 	"large":    func(s source, _ int) float32 { return s.normal() * 700 },
 	"student":  func(s source, _ int) float32 { return s.student() * 0.01 },
 	"uniform":  func(s source, _ int) float32 { return float32(s.IntN(2001)-1000) / 1e4 },

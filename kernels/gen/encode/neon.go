@@ -44,7 +44,7 @@ var (
 // An arm writes the file of NEON code.
 type arm struct{ bytes.Buffer }
 
-func (a *arm) line(format string, args ...any) { fmt.Fprintf(a, "\t"+format+"\n", args...) }
+func (a *arm) line(format string, args ...any) { fmt.Fprintf(&a.Buffer, "\t"+format+"\n", args...) }
 
 func (a *arm) word(e encoding, dst int, args ...int) {
 	bits, text := e.bits|uint32(dst), fmt.Sprintf("%s v%d", e.name, dst)
@@ -64,7 +64,7 @@ func assembleNEON(src *source) ([]byte, error) {
 			return nil, err
 		}
 		_, _, size := src.arguments(kernel)
-		fmt.Fprintf(a, "TEXT ·%s(SB), $%d-%d\n", neon.symbol(kernel.Name.Name), frame, size)
+		fmt.Fprintf(&a.Buffer, "TEXT ·%s(SB), $%d-%d\n", neon.symbol(kernel.Name.Name), frame, size)
 		for _, in := range code {
 			a.instruction(in)
 		}
@@ -113,7 +113,7 @@ func (a *arm) control(in *instruction, args []int) {
 	case opStore:
 		a.line("FMOVQ F%d, %s", args[0], a.memory(in.at))
 	case opLabel:
-		fmt.Fprintf(a, "l%d:\n", in.label)
+		fmt.Fprintf(&a.Buffer, "l%d:\n", in.label)
 	case opJump:
 		a.line("B l%d", in.label)
 	default:

@@ -158,9 +158,10 @@ func (x *x86) scalarOp(in *instruction, dst reg.Register, args []reg.Register) {
 		if dst != args[0] {
 			x.MOVQ(args[0], dst)
 		}
-		if in.op == opMulScalar {
+		switch in.op {
+		case opMulScalar:
 			x.IMULQ(args[1], dst)
-		} else if in.op == opShrScalar {
+		case opShrScalar:
 			x.SHRQ(operand.U8(in.imm), dst)
 		}
 	}
