@@ -2,6 +2,7 @@ package cuda
 
 import (
 	"math/bits"
+	"slices"
 
 	"github.com/ingot-build/ingot/engine/backend"
 	gpu "github.com/ingot-build/ingot/kernels/cuda"
@@ -20,47 +21,60 @@ type batchShape struct {
 	spans, rows int
 	// splits is a power of two of attention's splits that covers every position.
 	splits int
-	// longest is the most rows of a span, or shortRows+1 if that is more.
-	longest int
+	// spansOf counts the spans of each number of rows that may be called short.
+	spansOf [shortRows + 1]int32
+}
+
+// upTo counts the spans of at most limit rows, and their rows.
+func (s batchShape) upTo(limit int) (spans, rows int) {
+	for n, count := range s.spansOf[:limit+1] {
+		spans, rows = spans+int(count), rows+n*int(count)
+	}
+	return spans, rows
 }
 
 // batchView is batch.cuh's Batch.
 type batchView struct {
-	table       gpu.Pointer
-	spans, rows int32
+	table                  gpu.Pointer
+	spans, rows, firstLong int32
 }
 
-func (b *batch) view() batchView { return batchView{b.memory.address, int32(b.spans), int32(b.rows)} }
+func (b *batch) view(shortSpans int) batchView {
+	return batchView{b.memory.address, int32(b.spans), int32(b.rows), int32(shortSpans)}
+}
 
 // SetBatch says which sequences the rows of the following calls belong to.
 func (b *Backend) SetBatch(spans []backend.Span) {
-	const spanWords = 8 // the size of batch.cuh's Span
-	shape, end := batchShape{}, 1
-	for _, span := range spans {
-		if span.Rows > 0 {
-			shape.spans, shape.rows, end = shape.spans+1, shape.rows+span.Rows, max(end, span.Position+span.Rows)
-			shape.longest = min(max(shape.longest, span.Rows), shortRows+1)
-		}
+	type placed struct {
+		*backend.Span
+		firstRow int
 	}
-	shape.splits = 1 << bits.Len(uint((end-1)/splitKeys))
-
-	table := append(b.batch.table[:0], make([]int32, spanWords*shape.spans+shape.rows)...)
-	index, row := 0, 0
-	for _, span := range spans {
+	shape, end, sorted := batchShape{}, 1, make([]placed, 0, len(spans))
+	for i, span := range spans {
 		if span.Rows == 0 {
 			continue
 		}
-		pages := span.Pages[:min(len(span.Pages), ceilDiv(span.Position+span.Rows, backend.PageTokens))]
-		copy(table[spanWords*index:], []int32{
-			int32(row), int32(span.Rows), int32(span.Position), int32(len(table)),
-			span.Load, int32(len(table) + len(pages)), int32(len(span.Store)),
-		})
-		for range span.Rows {
-			table[spanWords*shape.spans+row] = int32(index)
-			row++
+		sorted = append(sorted, placed{&spans[i], shape.rows})
+		shape.spans, shape.rows, end = shape.spans+1, shape.rows+span.Rows, max(end, span.Position+span.Rows)
+		if span.Rows <= shortRows {
+			shape.spansOf[span.Rows]++
 		}
-		table = append(append(table, pages...), span.Store...)
-		index++
+	}
+	shape.splits = 1 << bits.Len(uint((end-1)/splitKeys))
+	slices.SortStableFunc(sorted, func(a, b placed) int { return a.Rows - b.Rows })
+
+	const spanWords = 8 // the size of batch.cuh's Span
+	table, rowsBefore := append(b.batch.table[:0], make([]int32, spanWords*shape.spans+shape.rows)...), 0
+	for i, span := range sorted {
+		pages := span.Pages[:min(len(span.Pages), ceilDiv(span.Position+span.Rows, backend.PageTokens))]
+		copy(table[spanWords*i:], []int32{
+			int32(span.firstRow), int32(span.Rows), int32(span.Position), int32(len(table)),
+			span.Load, int32(len(table) + len(pages)), int32(len(span.Store)), int32(rowsBefore),
+		})
+		for row := range span.Rows {
+			table[spanWords*shape.spans+span.firstRow+row] = int32(i)
+		}
+		table, rowsBefore = append(append(table, pages...), span.Store...), rowsBefore+span.Rows
 	}
 	b.batch.batchShape, b.batch.table = shape, table
 	b.put(b.reserve(&b.batch.memory, 4*len(table)), gpu.Bytes(table))

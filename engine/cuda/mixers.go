@@ -73,20 +73,19 @@ func (b *Backend) NewAttention(c backend.AttentionConfig, pages int) backend.Att
 func (b *Backend) Attend(dst, qkv backend.Matrix, layer backend.Attention) {
 	a, shape := layer.(*attention), b.batch.batchShape
 	heads, kvHeads := int(a.layer.heads), int(a.layer.kvHeads)
-	kernel, queries, tiles := ".attendFew", fewQueries, shape.spans
-	if group := heads / kvHeads; shape.longest*group > fewQueries {
-		kernel, queries, tiles = ".attend", tileQueries, shape.spans+shape.rows*group/tileQueries
-	}
+	few, fewRows := shape.upTo(fewQueries * kvHeads / heads)
+	tiles := shape.spans - few + (shape.rows-fewRows)*(heads/kvHeads)/tileQueries
 	// Splits run at once only where the tiles alone would leave the GPU idle.
 	splits, partialBytes := shape.splits, 4*shape.rows*heads*(a.headSize+4)
-	if tiles*kvHeads >= 4*b.device.Processors || splits*partialBytes > apartBytes {
+	if (few+tiles)*kvHeads >= 4*b.device.Processors || splits*partialBytes > apartBytes {
 		splits = 1
 	}
 	b.writeAligned(dst, func(dst backend.Matrix) {
 		work := attentionWork{viewOf(dst), viewOf(qkv), b.reserve(&b.inputs, 2*shape.rows*heads*a.headSize), b.reserve(&b.operand, splits*partialBytes), flag(splits > 1)}
-		launch := func(entry string, grid gpu.Grid) { b.launch(a.file+entry, grid, work, a.layer, b.batch.view()) }
+		launch := func(entry string, grid gpu.Grid) { b.launch(a.file+entry, grid, work, a.layer, b.batch.view(few)) }
 		launch(".store", gpu.Grid{X: shape.rows, Y: ceilDiv(heads+2*kvHeads, 4), Threads: 128})
-		launch(kernel, gpu.Grid{X: tiles * kvHeads, Y: splits, Threads: 128, SharedBytes: 2 * a.headSize * (queries + 4*blockKeys)})
+		launch(".attendFew", gpu.Grid{X: few * kvHeads, Y: splits, Threads: 128, SharedBytes: 2 * a.headSize * (fewQueries + 4*blockKeys)})
+		launch(".attend", gpu.Grid{X: tiles * kvHeads, Y: splits, Threads: 128, SharedBytes: 2 * a.headSize * (tileQueries + 4*blockKeys)})
 		if splits > 1 {
 			launch(".combine", gpu.Grid{X: shape.rows, Y: heads, Threads: a.headSize})
 		}
@@ -116,19 +115,21 @@ func (b *Backend) NewDeltaNet(c backend.DeltaNetConfig, slots int) backend.Delta
 func (b *Backend) DeltaNet(dst, projected backend.Matrix, layer backend.DeltaNet) {
 	d, shape := layer.(*deltaNet).layer, b.batch.batchShape
 	keyHeads, valueHeads := int(d.keyHeads), int(d.valueHeads)
+	short, _ := shape.upTo(shortRows)
+	batch := b.batch.view(short)
 	projected = b.aligned(projected, 0)
 	b.writeAligned(dst, func(dst backend.Matrix) {
-		if shape.longest <= shortRows {
-			b.launch("deltanet.decode", gpu.Grid{X: shape.spans * valueHeads, Threads: 256}, dst, projected, d, b.batch.view())
+		b.launch("deltanet.decode", gpu.Grid{X: short * valueHeads, Threads: 256}, dst, projected, d, batch, ahead)
+		if short == shape.spans {
 			return
 		}
 		heads := 2*keyHeads + valueHeads
 		cols := roundUp(heads*backend.DeltaHeadSize+4*valueHeads, 32)
 		mixed := b.scratchMatrix(&b.operand, shape.rows, cols, cols)
-		b.launch("deltanet.convolve", gpu.Grid{X: shape.rows, Y: ceilDiv(heads, 8), Threads: 256}, mixed, projected, d, b.batch.view())
-		b.launch("deltanet.sweep", b.spread(gpu.Grid{X: shape.spans * valueHeads * quarters, Threads: 128, SharedBytes: 2 * shortRows * tokenBytes}),
-			dst, projected, d, b.batch.view(), mixed)
-		b.launch("deltanet.normalize", gpu.Grid{X: shape.rows, Y: ceilDiv(valueHeads, 8), Threads: 256}, dst, projected, d, b.batch.view())
+		b.launch("deltanet.convolve", gpu.Grid{X: shape.rows, Y: ceilDiv(heads, 8), Threads: 256}, mixed, projected, d, batch)
+		b.launch("deltanet.sweep", b.spread(gpu.Grid{X: (shape.spans - short) * valueHeads * quarters, Threads: 128, SharedBytes: 2 * shortRows * tokenBytes}),
+			dst, projected, d, batch, mixed)
+		b.launch("deltanet.normalize", gpu.Grid{X: shape.rows, Y: ceilDiv(valueHeads, 8), Threads: 256}, dst, projected, d, batch)
 	})
 }
 
@@ -138,3 +139,5 @@ func (b *Backend) spread(grid gpu.Grid) gpu.Grid {
 	grid.SharedBytes = max(grid.SharedBytes, b.device.SharedBytes/(ceilDiv(grid.X, b.device.Processors)+1)+1024)
 	return grid
 }
+
+var ahead = 132

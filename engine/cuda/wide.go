@@ -15,10 +15,13 @@ func (b *Backend) widest() int {
 // A wideChoice is the rows that a block takes, and into how many items it cuts their columns.
 type wideChoice struct{ width, apart int }
 
+// launchCycles is about what one more kernel costs.
+const launchCycles = 3000
+
 // cycles estimates a choice's time on the busiest processor, from timings on an H100.
-func (b *Backend) cycles(p product, c wideChoice) int {
-	const mediumStep, wideStep, launch, valuesPerCycle = 700, 1200, 3000, 300
-	rows, bands := int(p.dst.rows), int(p.bands)
+func (b *Backend) cycles(p product, rows int, c wideChoice) int {
+	const mediumStep, wideStep, valuesPerCycle = 700, 1200, 300
+	bands := int(p.bands)
 	items, step := ceilDiv(ceilDiv(rows, c.width)*bands*c.apart, b.device.Processors), wideStep
 	if c.width == mediumWidth {
 		step = mediumStep
@@ -26,29 +29,52 @@ func (b *Backend) cycles(p product, c wideChoice) int {
 	// An item's start and end take about as long as two steps.
 	cycles := items * (ceilDiv(int(p.steps), c.apart) + 2) * step
 	if c.apart > 1 {
-		cycles += launch + c.apart*rows*bands*bandRows/valuesPerCycle
+		cycles += launchCycles + c.apart*rows*bands*bandRows/valuesPerCycle
 	}
 	return cycles
 }
 
-// multiplyWide picks the fastest way to run the wide kernels. If there are too few
-// bands to fill the GPU, blocks take single slices.
-func (b *Backend) multiplyWide(p product, f *form) {
-	rows, slices := int(p.dst.rows), ceilDiv(int(p.steps), int(p.sliceSteps))
-	best := wideChoice{b.widest(), 1}
-	for _, c := range []wideChoice{{mediumWidth, 1}, {b.widest(), slices}, {mediumWidth, slices}} {
-		if b.cycles(p, c) < b.cycles(p, best) {
-			best = c
+// choose returns the fastest choice for that many rows. If there are too few bands
+// to fill the GPU, blocks take single slices.
+func (b *Backend) choose(p product, rows int) (best wideChoice, least int) {
+	slices := ceilDiv(int(p.steps), int(p.sliceSteps))
+	for _, c := range []wideChoice{{b.widest(), 1}, {mediumWidth, 1}, {b.widest(), slices}, {mediumWidth, slices}} {
+		if cycles := b.cycles(p, rows, c); best.width == 0 || cycles < least {
+			best, least = c, cycles
 		}
 	}
-	if p.apart = int32(best.apart); best.apart == 1 {
-		b.launchWide(p, f, best.width, ceilDiv(rows, best.width))
+	return best, least
+}
+
+// multiplyWide gives the last rows a launch of their own where they would leave most
+// of the GPU idle for a round.
+func (b *Backend) multiplyWide(p product, f *form) {
+	rows, width, head := int(p.dst.rows), b.widest(), 0
+	choice, least := b.choose(p, rows)
+	for n := (rows - 1) / width * width; n > max(rows-4*width, 0); n -= width {
+		c, cycles := b.choose(p, rows-n)
+		if cycles += launchCycles + b.cycles(p, n, wideChoice{width, 1}); cycles < least {
+			head, choice, least = n, c, cycles
+		}
+	}
+	first := p
+	first.dst.rows = int32(head)
+	b.launchWide(first, f, width, head/width)
+	p.dst.data, p.dst.rows = p.dst.data.Add(4*head*int(p.dst.stride)), int32(rows-head)
+	p.inputs, p.inputScales = p.inputs.Add(head*stepCols), p.inputScales.Add(4*head)
+	b.launchChoice(p, f, choice)
+}
+
+func (b *Backend) launchChoice(p product, f *form, c wideChoice) {
+	rows := int(p.dst.rows)
+	if p.apart = int32(c.apart); c.apart == 1 {
+		b.launchWide(p, f, c.width, ceilDiv(rows, c.width))
 		return
 	}
-	cols := slices * int(p.bands) * bandRows
+	cols := c.apart * int(p.bands) * bandRows
 	sums, plain := b.scratchMatrix(&b.operand, rows, cols, cols), p
 	plain.dst, plain.infos, plain.inputScales, plain.add = viewOf(sums), 0, 0, 0
-	b.launchWide(plain, f, best.width, ceilDiv(rows, best.width))
+	b.launchWide(plain, f, c.width, ceilDiv(rows, c.width))
 	b.launch("slices.add", gpu.Grid{X: rows, Y: int(p.bands), Threads: bandRows}, p, sums)
 }
 

@@ -178,17 +178,17 @@ struct Attention {
     UNROLL for (int n = 0; n < width / 8; n++) *(float2*)(mine + 8 * n + first) = {sums[4 * n], sums[4 * n + 1]};
   }
 
-  // Span i's tiles start at i + its first query / tileQueries, which leaves room for
+  // Long span i's tiles start at i + its first query / tileQueries, which leaves room for
   // them all and lets the grid depend on the numbers of rows and spans alone. With
-  // Few, every span is one tile.
+  // Few, every short span is one tile.
   DEVICE Span findSpan(int& tile, int group) const {
     if (Few) {
       Span span = batch.span(tile);
       tile = 0;
       return span;
     }
-    auto firstTile = [&](int i) { return i + batch.span(i).firstRow * group / tileQueries; };
-    int low = 0, high = batch.spans;
+    int low = batch.firstLong, high = batch.spans, shortRows = batch.span(low).rowsBefore;
+    auto firstTile = [&](int i) { return i - batch.firstLong + (batch.span(i).rowsBefore - shortRows) * group / tileQueries; };
     while (high - low > 1) (firstTile((low + high) / 2) <= tile ? low : high) = (low + high) / 2;
     tile -= firstTile(low);
     return batch.span(low);

@@ -173,7 +173,7 @@ struct State {
 };
 
 // Block x takes one value head through span x / valueHeads, which is short.
-KERNEL(256, 2) decode(const View dst, const View projected, const Layer layer, const Batch batch) {
+KERNEL(256, 2) decode(const View dst, const View projected, const Layer layer, const Batch batch, int ahead) {
   SHARED Token tokens[chunk];
   SHARED float outputs[chunk][headSize];
   SHARED Update log[logLength];
@@ -190,6 +190,10 @@ KERNEL(256, 2) decode(const View dst, const View projected, const Layer layer, c
   int logged = source ? source->logged[0] : 0;
   State<4> state{16 * warp + 4 * (laneIndex() % 4)};
   state.load(source);
+  // Memory would idle while blocks compute, so each fetches the state of a later one.
+  if (int later = blockIdx.x + ahead; threadIdx.x == 224 && ahead && later < gridDim.x)
+    if (Slot* slot = Head{layer, projected, batch, batch.span(later / layer.valueHeads), later % layer.valueHeads}.source())
+      prefetch(slot, sizeof(Slot) - sizeof(Slot::log));
   if (warp == 3 && laneIndex() < rows) head.gates(&tokens[laneIndex()].beta, laneIndex());
   if (warp >= 4)
     for (int i = threadIdx.x - 128; i < logged * sizeof(Update) / 16; i += 128) copyAsync((float4*)log + i, (float4*)source->log + i);
@@ -230,6 +234,7 @@ KERNEL(256) convolve(const View mixed, const View projected, const Layer layer, 
   int row = blockIdx.x, at = 8 * blockIdx.y + warpIndex(), part = min(at / layer.keyHeads, (int)value), heads = 2 * layer.keyHeads + layer.valueHeads;
   const Head head{layer, projected, batch, batch.spanOfRow(row), at - part * layer.keyHeads};
   begin();
+  if (head.span.rows <= chunk) return;
   if (at < heads) head.convolve(mixed.row(row) + at * headSize, row - head.span.firstRow, part);
   if (blockIdx.y == 0)
     for (int i = threadIdx.x; i < layer.valueHeads; i += blockDim.x)
@@ -241,7 +246,7 @@ KERNEL(128, 4) sweep(const View dst, const View projected, const Layer layer, co
   constexpr int width = headSize / quarters;
   Token(*tokens)[chunk] = (Token(*)[chunk])dynamicShared();
   int quarter = blockIdx.x % quarters, whole = blockIdx.x / quarters, lane = laneIndex();
-  const Head head{layer, projected, batch, batch.span(whole / layer.valueHeads), whole % layer.valueHeads};
+  const Head head{layer, projected, batch, batch.span(batch.firstLong + whole / layer.valueHeads), whole % layer.valueHeads};
   const int rows = head.span.rows, plain = rows - head.span.storeCount;
   // A lane copies 16 bytes of q and of k; a few also copy v and the gates.
   const int queryAt = head.channel(query) + 4 * lane, keyAt = head.channel(key) + 4 * lane;
@@ -295,7 +300,8 @@ KERNEL(128, 4) sweep(const View dst, const View projected, const Layer layer, co
 // Block (x, y) normalizes row x of dst in place, a warp to each value head.
 KERNEL(256) normalize(const View dst, const View projected, const Layer layer, const Batch batch) {
   const Head head{layer, projected, batch, Span{}, (int)(8 * blockIdx.y + warpIndex())};
+  bool isLong = !batch.firstLong || batch.spanOfRow(blockIdx.x).rows > chunk;
   begin();
   float* output = dst.row(blockIdx.x) + head.index * headSize;
-  if (head.index < layer.valueHeads) head.normalize(output, output, head.outputWeights(blockIdx.x));
+  if (isLong && head.index < layer.valueHeads) head.normalize(output, output, head.outputWeights(blockIdx.x));
 }
