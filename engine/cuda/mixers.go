@@ -119,7 +119,7 @@ func (b *Backend) DeltaNet(dst, projected backend.Matrix, layer backend.DeltaNet
 	batch := b.batch.view(short)
 	projected = b.aligned(projected, 0)
 	b.writeAligned(dst, func(dst backend.Matrix) {
-		b.launch("deltanet.decode", gpu.Grid{X: short * valueHeads, Threads: 256}, dst, projected, d, batch, ahead)
+		b.launch("deltanet.decode", gpu.Grid{X: short * valueHeads, Threads: 256}, dst, projected, d, batch, b.device.Processors)
 		if short == shape.spans {
 			return
 		}
@@ -139,5 +139,3 @@ func (b *Backend) spread(grid gpu.Grid) gpu.Grid {
 	grid.SharedBytes = max(grid.SharedBytes, b.device.SharedBytes/(ceilDiv(grid.X, b.device.Processors)+1)+1024)
 	return grid
 }
-
-var ahead = 132

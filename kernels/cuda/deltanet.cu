@@ -190,8 +190,8 @@ KERNEL(256, 2) decode(const View dst, const View projected, const Layer layer, c
   int logged = source ? source->logged[0] : 0;
   State<4> state{16 * warp + 4 * (laneIndex() % 4)};
   state.load(source);
-  // Memory would idle while blocks compute, so each fetches the state of a later one.
-  if (int later = blockIdx.x + ahead; threadIdx.x == 224 && ahead && later < gridDim.x)
+  // Memory would idle while blocks compute, so each fetches the state of one `ahead`.
+  if (int later = blockIdx.x + ahead; threadIdx.x == 224 && later < gridDim.x)
     if (Slot* slot = Head{layer, projected, batch, batch.span(later / layer.valueHeads), later % layer.valueHeads}.source())
       prefetch(slot, sizeof(Slot) - sizeof(Slot::log));
   if (warp == 3 && laneIndex() < rows) head.gates(&tokens[laneIndex()].beta, laneIndex());
