@@ -14,6 +14,9 @@ const (
 	// maxMatrix is the largest stored matrix that a window holds whole. A larger
 	// one, such as an embedding, slides through it.
 	maxMatrix = 192 << 20
+	// maxVector is the largest vector that is read apart from its file's walk, as
+	// headers are. A norm at the end of a source would hold up the output's digest.
+	maxVector = 64 << 10
 	// maxHeld bounds how far workers run ahead of the trailers of unstored outputs.
 	maxHeld = 64 << 20
 )
@@ -66,7 +69,7 @@ func cut(s *sink, index int) (jobs []*job) {
 func (j *job) locate() tensor.File {
 	t := j.rows()
 	spans, rows := t.Origin.Spans, matrixRows(t)
-	if len(spans) == 0 {
+	if len(spans) == 0 || len(t.Shape) == 1 && len(spans) == 1 && spans[0].Size <= maxVector && t.Values() > 1 {
 		return nil
 	}
 	matrix, matrices := j.first/rows, t.RowCount()/rows
@@ -128,6 +131,9 @@ func (p *pass) assign(inputs []*Input, sinks []*sink) (lanes []*lane, unread []*
 
 // take returns the next job of the next lane that has room for one.
 func (p *pass) take() (*lane, *job) {
+	if p.busy >= p.threads {
+		return nil, nil
+	}
 	for range p.active {
 		p.turn = (p.turn + 1) % len(p.active)
 		l := p.active[p.turn]
@@ -142,6 +148,7 @@ func (p *pass) take() (*lane, *job) {
 			p.held += j.size()
 		}
 		l.next++
+		p.busy++
 		if p.unstarted--; p.unstarted == 0 {
 			p.admit.Broadcast()
 		}
@@ -166,6 +173,7 @@ func (p *pass) work(ctx context.Context) error {
 		}
 		p.mu.Lock()
 		j.done = true
+		p.busy--
 		j.sink.grown.Broadcast()
 		if l.input != nil {
 			l.slide()

@@ -13,12 +13,31 @@ import (
 // A sink is an output with its jobs in file order.
 type sink struct {
 	*Output
-	jobs  []*job
-	grown *sync.Cond
+	jobs     []*job
+	grown    *sync.Cond
+	trailers []trailer
+}
+
+// A trailer takes the digest of an output's file, those of its tensors, or both.
+type trailer struct{ file, tensors bool }
+
+func (t trailer) write(file, tensor hash.Hash, data []byte) {
+	switch {
+	case !t.tensors:
+		file.Write(data)
+	case !t.file:
+		tensor.Write(data)
+	default:
+		digest.WriteBoth(file, tensor, data)
+	}
 }
 
 func (p *pass) newSink(output *Output) (*sink, error) {
-	s := &sink{Output: output, grown: p.newCond()}
+	s := &sink{Output: output, grown: p.newCond(), trailers: []trailer{{file: true}, {tensors: true}}}
+	// One trailer does less work, and two finish sooner where cores are to spare.
+	if digest.Paired && p.threads <= 4 {
+		s.trailers = []trailer{{file: true, tensors: true}}
+	}
 	for i, t := range output.Layout.Tensors {
 		s.jobs = append(s.jobs, cut(s, i)...)
 		p.total += t.Bytes()
@@ -33,59 +52,58 @@ func (p *pass) newSink(output *Output) (*sink, error) {
 	return s, err
 }
 
-// trail waits for a job and hashes its result, as it was stored.
-func (p *pass) trail(ctx context.Context, j *job, h hash.Hash) error {
-	if err := p.await(ctx, j.sink.grown, func() bool { return j.done }); err != nil {
+// trail hashes an output's bytes in file order as they are made.
+func (p *pass) trail(ctx context.Context, s *sink, t trailer) error {
+	defer p.occupy()()
+	file := digest.New()
+	end := int64(len(s.Layout.Header))
+	if t.file {
+		file.Write(s.Layout.Header)
+	}
+	jobs := s.jobs
+	for i, planned := range s.Layout.Tensors {
+		file.Write(make([]byte, s.Layout.Offsets[i]-end))
+		end = s.Layout.Offsets[i] + planned.Bytes()
+		own := digest.New()
+		var squaredError, squaredNorm float64
+		for ; len(jobs) > 0 && jobs[0].tensor == i; jobs = jobs[1:] {
+			if err := p.withResult(ctx, jobs[0], func(data []byte) { t.write(file, own, data) }); err != nil {
+				return err
+			}
+			squaredError += jobs[0].squaredError
+			squaredNorm += jobs[0].squaredNorm
+		}
+		if t.tensors {
+			s.Tensors = append(s.Tensors, Receipt{digest.Hex(own), relativeRMS(squaredError, squaredNorm)})
+		}
+	}
+	if t.file {
+		file.Write(make([]byte, s.Layout.Size-end))
+		s.SHA256 = digest.Hex(file)
+	}
+	return nil
+}
+
+// withResult waits for a job and calls use with its bytes, as they were stored.
+func (p *pass) withResult(ctx context.Context, j *job, use func(data []byte)) error {
+	if err := p.pause(ctx, j.sink.grown, func() bool { return j.done }); err != nil {
 		return err
 	}
 	if j.sink.Target != nil {
 		data := p.buffers.get(j.size())
 		defer p.buffers.put(data)
 		_, err := j.sink.Target.ReadAt(data, j.offset())
-		h.Write(data)
+		use(data)
 		return err
 	}
-	h.Write(j.data)
+	use(j.data)
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if j.trailers++; j.trailers == 2 {
+	if j.trailers++; j.trailers == len(j.sink.trailers) {
 		p.buffers.put(j.data)
 		j.data = nil
 		p.held -= j.size()
 		p.admit.Broadcast()
-	}
-	return nil
-}
-
-func (p *pass) hashFile(ctx context.Context, s *sink) error {
-	h := digest.New()
-	h.Write(s.Layout.Header)
-	end := int64(len(s.Layout.Header))
-	for _, j := range s.jobs {
-		h.Write(make([]byte, j.offset()-end))
-		if err := p.trail(ctx, j, h); err != nil {
-			return err
-		}
-		end = j.offset() + j.size()
-	}
-	h.Write(make([]byte, s.Layout.Size-end))
-	s.SHA256 = digest.Hex(h)
-	return nil
-}
-
-func (p *pass) hashTensors(ctx context.Context, s *sink) error {
-	jobs := s.jobs
-	for i := range s.Layout.Tensors {
-		h := digest.New()
-		var squaredError, squaredNorm float64
-		for ; len(jobs) > 0 && jobs[0].tensor == i; jobs = jobs[1:] {
-			if err := p.trail(ctx, jobs[0], h); err != nil {
-				return err
-			}
-			squaredError += jobs[0].squaredError
-			squaredNorm += jobs[0].squaredNorm
-		}
-		s.Tensors = append(s.Tensors, Receipt{digest.Hex(h), relativeRMS(squaredError, squaredNorm)})
 	}
 	return nil
 }

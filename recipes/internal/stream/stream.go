@@ -2,8 +2,8 @@
 //
 // Sources are walked side by side, each in file order through a window of
 // blocks that its digest and all of its readers share. Workers take jobs of a
-// few hundred thousand values, write them at their planned offsets, and two
-// trailers per output hash the file and its tensors as a prefix completes.
+// few hundred thousand values, write them at their planned offsets, and trailers
+// hash each output and its tensors as a prefix completes.
 package stream
 
 import (
@@ -64,6 +64,10 @@ type pass struct {
 	conds   []*sync.Cond
 	stopped bool
 
+	// busy counts the goroutines that compute. Digests are serial, so they always
+	// run, and workers get the threads that are left.
+	busy, threads int
+
 	active    []*lane
 	turn      int
 	unstarted int
@@ -78,7 +82,8 @@ type pass struct {
 // Run makes the outputs and hashes the inputs. Neither bytes nor receipts depend
 // on the number of threads. progress is called by one goroutine at a time.
 func Run(ctx context.Context, inputs []*Input, outputs []*Output, progress func(done, total int64)) error {
-	p := &pass{progress: progress}
+	threads := runtime.GOMAXPROCS(0)
+	p := &pass{progress: progress, threads: threads}
 	p.admit = p.newCond()
 	var sinks []*sink
 	for _, output := range outputs {
@@ -92,7 +97,6 @@ func Run(ctx context.Context, inputs []*Input, outputs []*Output, progress func(
 
 	group, ctx := errgroup.WithContext(ctx)
 	defer context.AfterFunc(ctx, p.stop)()
-	threads := runtime.GOMAXPROCS(0)
 	each(group, lanes, walkers(threads), func(l *lane) error { return p.walk(ctx, l) })
 	each(group, unread, threads, func(in *Input) error { return p.hashAlone(ctx, in) })
 	var workers sync.WaitGroup
@@ -106,8 +110,9 @@ func Run(ctx context.Context, inputs []*Input, outputs []*Output, progress func(
 	written := make(chan struct{})
 	group.Go(func() error { return flush(ctx, outputs, written) })
 	for _, s := range sinks {
-		group.Go(func() error { return p.hashFile(ctx, s) })
-		group.Go(func() error { return p.hashTensors(ctx, s) })
+		for _, t := range s.trailers {
+			group.Go(func() error { return p.trail(ctx, s, t) })
+		}
 	}
 	workers.Wait()
 	close(written)
@@ -182,6 +187,32 @@ func (p *pass) await(ctx context.Context, cond *sync.Cond, ready func() bool) er
 		cond.Wait()
 	}
 	return ctx.Err()
+}
+
+// pause is await for a goroutine that counts as busy, which lends its thread meanwhile.
+func (p *pass) pause(ctx context.Context, cond *sync.Cond, ready func() bool) error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for !p.stopped && !ready() {
+		p.busy--
+		p.admit.Signal()
+		cond.Wait()
+		p.busy++
+	}
+	return ctx.Err()
+}
+
+// occupy counts the calling goroutine as busy until it calls release.
+func (p *pass) occupy() (release func()) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.busy++
+	return func() {
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		p.busy--
+		p.admit.Signal()
+	}
 }
 
 // advance reports progress. The caller holds the mutex.

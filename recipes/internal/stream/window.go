@@ -191,9 +191,10 @@ func (p *pass) walk(ctx context.Context, l *lane) error {
 }
 
 func (l *lane) hash(ctx context.Context) error {
+	defer l.pass.occupy()()
 	h := digest.New()
 	for l.hashed < l.input.Size() {
-		err := l.pass.await(ctx, l.moved, func() bool { return l.hashed < max(l.horizon, l.needed())+lead })
+		err := l.pass.pause(ctx, l.moved, func() bool { return l.hashed < max(l.horizon, l.needed())+lead })
 		if err != nil {
 			return err
 		}
@@ -214,6 +215,7 @@ func (l *lane) hash(ctx context.Context) error {
 
 // hashAlone hashes an input that has no lane.
 func (p *pass) hashAlone(ctx context.Context, input *Input) error {
+	defer p.occupy()()
 	h := digest.New()
 	buffer := p.blocks.get(blockBytes)
 	defer p.blocks.put(buffer)
