@@ -102,7 +102,7 @@ func IsPerBlock(model *tensor.Model, key string) bool {
 }
 
 // describeTypes names the file after NVFP4 if it holds any, and otherwise after
-// the float type of most of its matrices' values.
+// the commoner 16-bit type, or F32 if it holds neither.
 func describeTypes(model *tensor.Model) {
 	values := map[tensor.Type]int64{}
 	for _, t := range model.Tensors {
@@ -112,9 +112,9 @@ func describeTypes(model *tensor.Model) {
 	switch {
 	case values[tensor.NVFP4] > 0:
 		fileType = 39
-	case values[tensor.BF16] > max(values[tensor.F16], values[tensor.F32]):
+	case values[tensor.BF16] > values[tensor.F16]:
 		fileType = 32
-	case values[tensor.F16] > values[tensor.F32]:
+	case values[tensor.F16] > 0:
 		fileType = 1
 	}
 	general := setterOf(model, "general.")
