@@ -302,3 +302,11 @@ func TestSettingsThatGGUFCannotHoldAreNoted(t *testing.T) {
 		}
 	}
 }
+
+// BenchmarkPlan reads the headers of 37,000 tensors in 16 shards and plans their conversion.
+func BenchmarkPlan(b *testing.B) {
+	folder := synth.Must(b, "122b-a10b", func(s *synth.Spec) { s.FusedExperts, s.Shards = false, 16 })
+	for b.Loop() {
+		convertWith(b, folder, convert.Options{})
+	}
+}
