@@ -95,7 +95,7 @@ func ParseConfig(data []byte) (*Config, error) {
 		ModelType string          `json:"model_type"`
 		Text      json.RawMessage `json:"text_config"`
 	}
-	if err := json.Unmarshal(data, &top); err != nil {
+	if err := safetensors.DecodeJSON(data, &top); err != nil {
 		return nil, err
 	}
 	arch, err := findArchitecture(top.Classes, top.ModelType)
@@ -125,7 +125,7 @@ func (c *Config) overlay(data []byte) error {
 		LocalExperts *int64  `json:"num_local_experts"`
 		Activation   *string `json:"hidden_activation"`
 	}{c, &c.Experts, &c.Activation}
-	if err := json.Unmarshal(data, &fields); err != nil {
+	if err := safetensors.DecodeJSON(data, &fields); err != nil {
 		return err
 	}
 	return c.Rope.overlay(data)

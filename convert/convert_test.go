@@ -138,7 +138,8 @@ func TestRefusals(t *testing.T) {
 		`activation is "relu"`:               configured("{", `{"hidden_act":"relu",`),
 		"num_hidden_layers is 2000000000":    configured(`layers": 2`, `layers": 2000000000`),
 		"hidden_size is missing":             configured("hidden_size", "width"),
-		"config.json: invalid character":     configured("{", "{,"),
+		"config.json: line 2 is not JSON":    configured("{", "{\n,"),
+		"head_dim holds a JSON string":       configured("64", `"64"`),
 	} {
 		if _, err := convert.Load(folder, ""); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)

@@ -87,7 +87,7 @@ func ExportHead(model *tensor.Model) (stored []tensor.Tensor, err error) {
 // it has a tensor scale, its values in BF16 with that scale applied.
 func Unscaled(model *tensor.Model, name string) (tensor.Tensor, bool) {
 	source, found := quantize.SourceOf(model, name)
-	if _, scaled := model.Tensor(tensor.ScaleName(name)); !found || !scaled {
+	if scale, scaled := model.Tensor(tensor.ScaleName(name)); !found || !scaled || scale.Values() == 0 || source.Values() == 0 {
 		return source.Tensor, found
 	}
 	return computed(source.Tensor, "apply tensor scale, to BF16", tensor.BF16, byExpert(source.ExpertRows(), source.Cols(),

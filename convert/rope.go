@@ -3,10 +3,11 @@ package convert
 import (
 	"cmp"
 	"encoding/binary"
-	"encoding/json"
 	"fmt"
 	"math"
+	"strings"
 
+	"github.com/ingot-build/ingot/safetensors"
 	"github.com/ingot-build/ingot/tensor"
 )
 
@@ -42,11 +43,13 @@ func (r *Rope) overlay(config []byte) error {
 		Sliding sliding `json:"sliding_attention"`
 	}
 	nested := section{r, &r.Type, r, sliding{&r.LocalTheta}}
-	return json.Unmarshal(config, &struct {
+	err := safetensors.DecodeJSON(config, &struct {
 		*Rope
 		Scaling    section `json:"rope_scaling"`
 		Parameters section `json:"rope_parameters"`
 	}{r, nested, nested})
+	r.Type = strings.ToLower(r.Type)
+	return err
 }
 
 func (r *Rope) check() error {

@@ -82,7 +82,7 @@ func diffTensor(ctx context.Context, modelA, modelB *tensor.Model, name string) 
 	if err != nil || diff.Identical {
 		return diff, err
 	}
-	if !codec.CanDecode(a.Type) || !codec.CanDecode(b.Type) || a.Cols() != b.Cols() || a.Values() == 0 {
+	if !codec.CanDecode(a.Type) || !codec.CanDecode(b.Type) || a.Cols() != b.Cols() || min(a.Values(), scaleA.Values(), scaleB.Values()) == 0 {
 		diff.Unmeasured = "ingot cannot decode them"
 		return diff, nil
 	}

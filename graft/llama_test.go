@@ -38,8 +38,11 @@ func complete(t *testing.T, tool string, args ...string) (answer completion) {
 	server := exec.CommandContext(t.Context(), tool, append(args, "--host", "127.0.0.1", "--port", port, "-c", "256", "-np", "1", "-t", "1", "--no-warmup", "-fit", "off")...)
 	server.Stderr = &log
 	fixture.Must(t, server.Start())
-	ended := make(chan error, 1)
-	go func() { ended <- server.Wait() }()
+	ended := make(chan struct{}, 1)
+	go func() {
+		_ = server.Wait() // The end of the test kills it.
+		ended <- struct{}{}
+	}()
 	t.Cleanup(func() { <-ended })
 	const request = `{"prompt": "<|im_start|>user\nReturn the mean of an array.<|im_end|>\n<|im_start|>assistant\n", "n_predict": 64, "temperature": 0, "ignore_eos": true}`
 	for len(ended) == 0 {

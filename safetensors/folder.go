@@ -1,6 +1,7 @@
 package safetensors
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
@@ -97,12 +98,24 @@ func ReadJSON(file tensor.File, value any) error {
 	}
 	data, err := io.ReadAll(textfile.NewReader(io.NewSectionReader(file, 0, file.Size())))
 	if err == nil {
-		err = json.Unmarshal(data, value)
+		err = DecodeJSON(data, value)
 	}
 	if err != nil {
 		return fmt.Errorf("%s: %w", file.Name(), err)
 	}
 	return nil
+}
+
+// DecodeJSON is json.Unmarshal with errors that speak of the file, not of Go's types.
+func DecodeJSON(data []byte, value any) error {
+	err := json.Unmarshal(data, value)
+	if bad, ok := errors.AsType[*json.SyntaxError](err); ok {
+		return fmt.Errorf("line %d is not JSON: %w; correct the file or download it again", 1+bytes.Count(data[:bad.Offset], []byte("\n")), err)
+	}
+	if bad, ok := errors.AsType[*json.UnmarshalTypeError](err); ok && bad.Field != "" {
+		return fmt.Errorf("%s holds a JSON %s, where %v is needed", bad.Field[strings.LastIndex(bad.Field, ".")+1:], bad.Value, bad.Type.Kind())
+	}
+	return err
 }
 
 var numberedShard = regexp.MustCompile(`^(.*-)(\d{1,6})(-of-(\d{1,6})\.safetensors)$`)
