@@ -183,17 +183,21 @@ func (r *Receipts) readManifest(name string) {
 	r.parse(name, func(data []byte) error {
 		text, err := plainText(data)
 		if err != nil {
-			return fmt.Errorf("line %d: %w", lineAt(text, len(text)), err)
+			return err
 		}
 		m, err := Read(bytes.NewReader(text))
 		if err != nil {
 			return err
 		}
 		r.Manifests = append(r.Manifests, Stored{m, name})
-		if !m.Sealed(append(bytes.TrimRight(bytes.TrimLeft(text, "\n"), "\n"), '\n')) {
-			return errors.New("it was changed after it was written: its seal does not fit")
+		if text = bytes.TrimLeft(text, "\n"); m.Sealed(text) {
+			return nil
 		}
-		return nil
+		again := *m
+		if original, err := again.Encode(); err == nil && again.Seal == m.Seal {
+			return fmt.Errorf("it was reformatted, from line %d on, and its seal covers its bytes: get the original file", firstDifferingLine(text, original))
+		}
+		return errors.New("it was changed after it was written: its seal does not fit")
 	})
 }
 

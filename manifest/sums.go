@@ -19,21 +19,25 @@ type sum struct {
 }
 
 var (
-	plainSum  = regexp.MustCompile(`^\\?([[:xdigit:]]{64})(?: [ *]?|\t)(.+)$`)
-	taggedSum = regexp.MustCompile(`^\\?SHA2?-?256 ?\((.+)\) ?= ([[:xdigit:]]{64})$`)
+	plainSum  = regexp.MustCompile(`^\\?([[:xdigit:]]{64})(?: [ *]?|\t)(.+?)[ \t]*$`)
+	taggedSum = regexp.MustCompile(`^\\?SHA2?-?256 ?\((.+)\) ?= ([[:xdigit:]]{64})[ \t]*$`)
 )
 
 // plainText undoes what editors and checkouts do to a text file.
 func plainText(data []byte) ([]byte, error) {
 	text, err := textfile.Decode(data)
-	return bytes.ReplaceAll(text, []byte("\r\n"), []byte("\n")), err
+	text = bytes.ReplaceAll(text, []byte("\r\n"), []byte("\n"))
+	if err != nil {
+		return nil, fmt.Errorf("line %d: %w", lineAt(text, len(text)), err)
+	}
+	return append(bytes.TrimRight(text, "\n"), '\n'), nil
 }
 
 // parseSums reads what sha256sum, shasum --tag and openssl write.
 func parseSums(data []byte) ([]sum, error) {
 	data, err := plainText(data)
 	if err != nil {
-		return nil, fmt.Errorf("line %d: %w", 1+bytes.Count(data, []byte("\n")), err)
+		return nil, err
 	}
 	var sums []sum
 	for i, text := range strings.Split(string(data), "\n") {

@@ -163,7 +163,9 @@ func (r *Receipts) checkStatement(findings *Findings, m Stored) {
 	}
 	stored, err := r.read(StatementName)
 	want, wantErr := m.Statement()
-	stored = bytes.ReplaceAll(stored, []byte("\r\n"), []byte("\n"))
+	if err == nil {
+		stored, err = plainText(stored)
+	}
 	switch err = cmp.Or(err, wantErr); {
 	case err != nil:
 		findings.Add(Failed, StatementName, "%v", err)

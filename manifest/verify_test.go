@@ -251,14 +251,14 @@ func TestPlainSums(t *testing.T) {
 	a, b := sumOf([]byte("a")), sumOf([]byte("b"))
 	for text, want := range map[string]string{
 		a + "  a\n" + b + "  sub/b c\n": "",
-		"\ufeff# made by us\r\n" + strings.ToUpper(a) + " *./a\r\n\r\n" + b + " sub/b c": "",
-		"SHA256 (a) = " + a + "\nSHA2-256(sub/b c)= " + b:                                "",
-		a + "  a\n" + a + "  sub/b c\n":                                                  "sub/b c: its sha256",
-		a + "  a\n\n" + a + "  gone\n":                                                   "gone: the file is missing (listed in SHA256SUMS line 3)",
-		a + "  a\n" + a[1:] + "  a\n":                                                    "line 2 is not",
-		a + "  ../a\n":                                                                   "line 1:",
-		a + "  /a\n":                                                                     "line 1:",
-		"\n":                                                                             "lists no files",
+		"\ufeff# made by us\r\n" + strings.ToUpper(a) + " *./a \r\n\r\n" + b + " sub/b c": "",
+		"SHA256 (a) = " + a + "\nSHA2-256(sub/b c)= " + b:                                 "",
+		a + "  a\n" + a + "  sub/b c\n":                                                   "sub/b c: its sha256",
+		a + "  a\n\n" + a + "  gone\n":                                                    "gone: the file is missing (listed in SHA256SUMS line 3)",
+		a + "  a\n" + a[1:] + "  a\n":                                                     "line 2 is not",
+		a + "  ../a\n":                                                                    "line 1:",
+		a + "  /a\n":                                                                      "line 1:",
+		"\n":                                                                              "lists no files",
 	} {
 		folder := memFolder{"a": []byte("a"), "sub/b c": []byte("b"), SumsName: []byte(text), FileName: []byte(`{"another": "program"}`)}
 		findings := folder.verify(t, "", VerifyOptions{})
