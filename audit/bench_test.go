@@ -42,7 +42,7 @@ func BenchmarkVerify(b *testing.B) {
 
 // BenchmarkSmolLM2 checks files made from a real model. The samples read the Hub and leave its weights there.
 func BenchmarkSmolLM2(b *testing.B) {
-	const repo = "hf:HuggingFaceTB/SmolLM2-1.7B-Instruct"
+	const repo = "hf:HuggingFaceTB/SmolLM2-360M-Instruct"
 	ingot, path := compile(b), filepath.Join(b.TempDir(), "model.gguf")
 	peers.Run(b, ingot, "quantize", repo, "-o", path, "--type", "nvfp4", "--no-cache")
 	timeCommand(b, "reproduce", 0, ingot, "reproduce", path)

@@ -45,7 +45,7 @@ const (
 type evidence struct {
 	// inexact counts ranges that no known encoder reproduces.
 	inexact int
-	// misrounded counts the values, groups or rows that no rounding explains.
+	// misrounded counts the values, rows or ranges that no rounding explains.
 	misrounded int
 	// found is the rows' error, and plain that of the reference encoder on some of them.
 	found, plain codec.Stats
@@ -162,6 +162,9 @@ func (b block) examine() (e evidence, err error) {
 			e.misrounded += one.misrounded(got[row*b.cols:][:b.cols], stats, e.plain)
 		}
 	}
+	if format, err := codec.FormatOf(b.typ); err == nil && e.misrounded == 0 && !newOrderCheck(format).holds(b.stored, b.want) {
+		e.misrounded++
+	}
 	return e, nil
 }
 
@@ -195,49 +198,5 @@ func (b block) misrounded(got []float32, found, typical codec.Stats) (count int)
 			count++
 		}
 	}
-	format, _ := codec.FormatOf(b.typ)
-	return count + disordered(format, b.stored, b.want)
-}
-
-// disordered counts the groups in which a smaller weight has a larger stored
-// value. Rounding never does that, whatever scale was chosen and whatever wider
-// type the weights went through, while a slight change of the weights does.
-func disordered(format *codec.Format, stored []byte, want []float32) (groups int) {
-	var b codec.Block
-	// Between groups, every level is empty.
-	var spans [256]struct {
-		low, high float32
-		used      bool
-	}
-	for packed := range slices.Chunk(stored, int(format.Type.BlockBytes())) {
-		format.Unpack(packed, &b)
-		for group := range format.Groups() {
-			values := want[:format.GroupValues]
-			want = want[format.GroupValues:]
-			scale, _ := format.Grid(&b, group)
-			if scale == 0 {
-				continue
-			}
-			sign, lowest, highest := float32(math.Copysign(1, float64(scale))), len(spans), 0
-			for i, w := range values {
-				level := int(format.Levels[b.Codes[group*format.GroupValues+i]]) + len(spans)/2
-				lowest, highest = min(lowest, level), max(highest, level)
-				if span := &spans[level]; span.used {
-					span.low, span.high = min(span.low, w*sign), max(span.high, w*sign)
-				} else {
-					span.low, span.high, span.used = w*sign, w*sign, true
-				}
-			}
-			below, ordered := float32(math.Inf(-1)), true
-			for level := lowest; level <= highest; level++ {
-				if span := &spans[level]; span.used {
-					below, ordered, span.used = span.high, ordered && span.low >= below, false
-				}
-			}
-			if !ordered {
-				groups++
-			}
-		}
-	}
-	return groups
+	return count
 }
