@@ -59,14 +59,6 @@ func (r Run) eachChunk(ctx context.Context, stream *engine.Stream, model *tensor
 	return errors.Join(ctx.Err(), r.Device.Err())
 }
 
-// layersOf lists the trunk's layers, and those of the MTP block if there is one.
-func layersOf(g *engine.Geometry) (trunk, head []engine.LayerID) {
-	if g.HasHead {
-		head = engine.BlockLayers(g.Blocks, g.Blocks+1)
-	}
-	return engine.BlockLayers(0, g.Blocks), head
-}
-
 // A hostCopy is a buffer that downloads reuse.
 type hostCopy []float32
 

@@ -41,11 +41,11 @@ func expectedRun(t *testing.T, name, device string) Run {
 	return run
 }
 
-func newStore(t *testing.T) quantize.Store {
+func newStore(t testing.TB) quantize.Store {
 	return quantize.FileStore(filepath.Join(t.TempDir(), "store"))
 }
 
-func planOf(t *testing.T, model *tensor.Model, opts quantize.Options) *quantize.Plan {
+func planOf(t testing.TB, model *tensor.Model, opts quantize.Options) *quantize.Plan {
 	t.Helper()
 	plan, err := quantize.New(model, opts)
 	fixture.Must(t, err)

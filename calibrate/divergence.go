@@ -80,7 +80,7 @@ func (r Run) Compare(ctx context.Context, other *tensor.Model, scored []Stretch)
 			return Divergence{}, err
 		}
 		defer stream.Free()
-		trunk, _ := layersOf(stream.Geometry())
+		trunk := engine.BlockLayers(0, stream.Geometry().Blocks)
 		if err := stream.Through(ctx, model, trunk, nil, done); err != nil {
 			return Divergence{}, err
 		}

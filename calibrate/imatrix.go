@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 
-	"github.com/ingot-build/ingot/engine"
 	"github.com/ingot-build/ingot/internal/parallel"
 	"github.com/ingot-build/ingot/quantize"
 )
@@ -12,51 +11,32 @@ import (
 // Imatrix sums the squared inputs of every matrix: the trunk's, each expert's, the
 // output head's and the MTP block's.
 func (r Run) Imatrix(ctx context.Context) (*quantize.Imatrix, error) {
-	stream, err := r.newStream(ctx, r.Model)
-	if err != nil {
+	c := &squares{run: r, ctx: ctx, entries: map[string]quantize.ImatrixEntry{}}
+	if err := r.walk(ctx, c.observe, ctx.Err); err != nil {
 		return nil, err
-	}
-	defer stream.Free()
-	c := &squares{run: r, ctx: ctx, experts: stream.Geometry().Experts, entries: map[string]quantize.ImatrixEntry{}}
-	trunk, head := layersOf(stream.Geometry())
-	done := r.counter(len(trunk) + len(head))
-	if err := stream.Through(ctx, r.Model, trunk, c.observe, done); err != nil {
-		return nil, err
-	}
-	if err := stream.ObserveOutput(r.Model, c.observe); err != nil {
-		return nil, err
-	}
-	if head != nil {
-		if err := stream.EnterHead(ctx, r.Model, engine.AfterNorm, c.observe); err != nil {
-			return nil, err
-		}
-		if err := stream.Through(ctx, r.Model, head, c.observe, done); err != nil {
-			return nil, err
-		}
 	}
 	imatrix := &quantize.Imatrix{Entries: c.entries, Chunks: len(r.Sequences), ChunkTokens: len(r.Sequences[0])}
 	if err := imatrix.Validate(); err != nil {
 		return nil, fmt.Errorf("the model's activations are unusable, so check its weights: %w", err)
 	}
-	return imatrix, ctx.Err()
+	return imatrix, nil
 }
 
 // squares collects an imatrix. Matrices that share an input share an entry's memory.
 type squares struct {
 	run             Run
 	ctx             context.Context
-	experts         int
 	entries         map[string]quantize.ImatrixEntry
 	values, choices hostCopy
 }
 
-func (c *squares) observe(a engine.Activation) {
+func (c *squares) observe(a sight) {
 	cols := a.Values.Cols
 	values := c.values.of(c.run.Device, a.Values)
 	experts, inputs, choices := 1, a.Values.Rows, []float32(nil)
 	if !a.Experts.Empty() {
 		choices = c.choices.of(c.run.Device, a.Experts)
-		experts, inputs = c.experts, len(choices)
+		experts, inputs = a.stream.Geometry().Experts, len(choices)
 	}
 	if c.run.Device.Err() != nil {
 		return
@@ -72,7 +52,7 @@ func (c *squares) observe(a engine.Activation) {
 		if choices == nil {
 			return 0, i
 		}
-		return int(choices[i]), inputRow(a, i)
+		return int(choices[i]), inputRow(a.Activation, i)
 	}
 	for i := range inputs {
 		expert, _ := route(i)
@@ -80,7 +60,7 @@ func (c *squares) observe(a engine.Activation) {
 	}
 	// Each job owns some columns, so the order of every sum is fixed.
 	const strip = 256
-	_ = parallel.For(c.ctx, (cols+strip-1)/strip, func(job int) error { // Imatrix reports a cancelled context.
+	_ = parallel.For(c.ctx, (cols+strip-1)/strip, func(job int) error { // The walk reports a cancelled context.
 		first, n := job*strip, min(strip, cols-job*strip)
 		for i := range inputs {
 			expert, row := route(i)

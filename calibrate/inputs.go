@@ -15,10 +15,9 @@ import (
 // inputs gathers what the products of one layer are given.
 type inputs struct {
 	Run
-	target          Target
-	tokens, experts int
-	products        []*product
-	choices         hostCopy
+	targets  []Target
+	products []*product
+	choices  hostCopy
 }
 
 // A product is the matrices that share an input. Plain matrices keep its covariance.
@@ -35,10 +34,6 @@ type product struct {
 	shared bool
 }
 
-func newInputs(r Run, stream *engine.Stream, target Target) *inputs {
-	return &inputs{Run: r, target: target, tokens: stream.Hidden.Rows, experts: stream.Geometry().Experts}
-}
-
 func (in *inputs) free() {
 	for _, p := range in.products {
 		if p.values.Free(); p.covariance != nil {
@@ -49,8 +44,10 @@ func (in *inputs) free() {
 }
 
 // find returns the activation's product, or nil if none of its matrices is to be rounded.
-func (in *inputs) find(a engine.Activation) *product {
-	names := slices.DeleteFunc(slices.Clone(a.Weights), func(name string) bool { return in.target.GroupValues(name) == 0 })
+func (in *inputs) find(a sight) *product {
+	names := slices.DeleteFunc(slices.Clone(a.Weights), func(name string) bool {
+		return !slices.ContainsFunc(in.targets, func(t Target) bool { return t.GroupValues(name) > 0 })
+	})
 	if len(names) == 0 {
 		return nil
 	}
@@ -59,25 +56,28 @@ func (in *inputs) find(a engine.Activation) *product {
 	}
 	p := &product{names: names}
 	if a.Experts.Empty() {
-		p.covariance = solver.NewCovariance(in.Device, a.Values.Cols, 0)
+		p.covariance = solver.NewCovariance(in.Device, a.Values.Cols)
 	} else {
-		p.values = in.Device.NewMatrix(in.tokens*(a.Values.Rows/a.Experts.Rows), a.Values.Cols)
-		p.rows, p.shared = make([][]int32, in.experts), !strings.Contains(names[0], "ffn_down")
+		p.values = in.Device.NewMatrix(a.stream.Hidden.Rows*(a.Values.Rows/a.Experts.Rows), a.Values.Cols)
+		p.rows, p.shared = make([][]int32, a.stream.Geometry().Experts), !strings.Contains(names[0], "ffn_down")
 	}
 	in.products = append(in.products, p)
 	return p
 }
 
-func (in *inputs) observe(a engine.Activation) {
+func (in *inputs) observe(a sight) {
 	switch p := in.find(a); {
 	case p == nil:
 	case p.covariance != nil:
 		p.covariance.Add(a.Values)
+		if a.mixed != nil {
+			in.emphasizeShared(p.covariance, a.Values, a.mixed)
+		}
 	default:
 		in.Device.Copy(p.values.RowRange(p.filled, a.Values.Rows), nil, a.Values, nil)
 		choices := in.choices.of(in.Device, a.Experts)
 		for i := 0; i < len(choices) && in.Device.Err() == nil; i++ {
-			p.rows[int(choices[i])] = append(p.rows[int(choices[i])], int32(p.filled+inputRow(a, i)))
+			p.rows[int(choices[i])] = append(p.rows[int(choices[i])], int32(p.filled+inputRow(a.Activation, i)))
 		}
 		p.filled += a.Values.Rows
 	}
@@ -86,11 +86,7 @@ func (in *inputs) observe(a engine.Activation) {
 // emphasizeShared stresses the inputs of a mixer whose errors reach every later token:
 // a sequence's first, which attention uses as a sink, and its mean, whose error
 // averaging over tokens does not shrink.
-func (in *inputs) emphasizeShared(a engine.Activation, chunk engine.Chunk) {
-	p := in.find(a)
-	if p == nil {
-		return
-	}
+func (in *inputs) emphasizeShared(covariance *solver.Covariance, values backend.Matrix, chunk *engine.Chunk) {
 	firstWeight, meanWeight := solver.Knob("SINK", 0.25), solver.Knob("MEAN", 4)
 	var picks []float32
 	start := -chunk.First
@@ -109,12 +105,12 @@ func (in *inputs) emphasizeShared(a engine.Activation, chunk engine.Chunk) {
 		start += len(sequence)
 	}
 	rows := len(picks) / chunk.Rows
-	picker, picked := in.Device.NewMatrix(rows, chunk.Rows), in.Device.NewMatrix(rows, a.Values.Cols)
+	picker, picked := in.Device.NewMatrix(rows, chunk.Rows), in.Device.NewMatrix(rows, values.Cols)
 	defer picker.Free()
 	defer picked.Free()
 	in.Device.Upload(picker, picks)
-	in.Device.Gemm(backend.Product{C: picked, A: picker, B: a.Values, Alpha: 1})
-	p.covariance.Emphasize(picked)
+	in.Device.Gemm(backend.Product{C: picked, A: picker, B: values, Alpha: 1})
+	covariance.Emphasize(picked)
 }
 
 func sqrt(x float64) float32 { return float32(math.Sqrt(x)) }
@@ -125,7 +121,7 @@ func (in *inputs) round(ctx context.Context) error {
 	for _, p := range in.products {
 		var err error
 		if p.covariance != nil {
-			err = roundAll(ctx, in.target, p.names, 0, p.covariance)
+			err = in.roundAll(ctx, p.names, 0, p.covariance)
 		} else {
 			err = in.roundExperts(ctx, p)
 		}
@@ -141,14 +137,14 @@ func (in *inputs) round(ctx context.Context) error {
 func (in *inputs) roundExperts(ctx context.Context, p *product) error {
 	const batchRows = 2048
 	cols := p.values.Cols
-	batch, pooled := in.Device.NewMatrix(batchRows, cols), solver.NewCovariance(in.Device, cols, 0)
+	batch, pooled := in.Device.NewMatrix(batchRows, cols), solver.NewCovariance(in.Device, cols)
 	defer batch.Free()
 	defer pooled.Free()
 	if p.shared {
 		pooled.Add(p.values)
 	}
 	for expert, rows := range p.rows {
-		own := solver.NewCovariance(in.Device, cols, 0)
+		own := solver.NewCovariance(in.Device, cols)
 		for some := range slices.Chunk(rows, batchRows) {
 			in.Device.Copy(batch.RowRange(0, len(some)), nil, p.values, some)
 			own.Add(batch.RowRange(0, len(some)))
@@ -156,7 +152,7 @@ func (in *inputs) roundExperts(ctx context.Context, p *product) error {
 		if p.shared {
 			own.Borrow(pooled, cols)
 		}
-		err := roundAll(ctx, in.target, p.names, expert, own)
+		err := in.roundAll(ctx, p.names, expert, own)
 		if own.Free(); err != nil {
 			return err
 		}
@@ -165,18 +161,24 @@ func (in *inputs) roundExperts(ctx context.Context, p *product) error {
 }
 
 // roundAll rounds matrices that share a covariance, which it factors once for each size of group.
-func roundAll(ctx context.Context, target Target, names []string, expert int, covariance *solver.Covariance) (err error) {
+func (in *inputs) roundAll(ctx context.Context, names []string, expert int, covariance *solver.Covariance) (err error) {
 	factors := map[int]*solver.Factor{}
-	for _, name := range names {
-		size := target.GroupValues(name)
-		if factors[size] == nil {
-			if factors[size], err = covariance.Factor(ctx, size); err != nil {
-				return fmt.Errorf("tensor %q: %w", name, err)
+	for _, target := range in.targets {
+		for _, name := range names {
+			size := target.GroupValues(name)
+			if size == 0 {
+				continue
 			}
-			defer factors[size].Free()
-		}
-		if err := target.Round(ctx, name, expert, factors[size]); err != nil {
-			return err
+			key := size + 1000*int(solver.Knob("KEY", 0))
+			if factors[key] == nil {
+				if factors[key], err = covariance.Factor(ctx, size); err != nil {
+					return fmt.Errorf("tensor %q: %w", name, err)
+				}
+				defer factors[key].Free()
+			}
+			if err := target.Round(ctx, name, expert, factors[key]); err != nil {
+				return err
+			}
 		}
 	}
 	return nil

@@ -12,7 +12,6 @@ import (
 	"github.com/ingot-build/ingot/corpus"
 	"github.com/ingot-build/ingot/engine"
 	"github.com/ingot-build/ingot/internal/textfile"
-	"github.com/ingot-build/ingot/quantize"
 	"github.com/ingot-build/ingot/tensor"
 	"github.com/ingot-build/ingot/tokenizer"
 )
@@ -158,9 +157,8 @@ func Generate(ctx context.Context, model *tensor.Model, g Generation) (*corpus.C
 			}
 		}
 	}
-	if plan, err := quantize.New(model, quantize.Options{Type: "q4_k_m"}); err == nil {
-		model = plan.Model
-	} else if !errors.Is(err, quantize.ErrQuantized) {
+	model, err := narrowed(model, "q4_k_m")
+	if err != nil {
 		return nil, err
 	}
 	// Greedy answers repeat themselves, and so reach few of the model's features.

@@ -15,7 +15,7 @@ import (
 const (
 	// The last probeSequences sequences, cut to probeTokens, are held out for measuring.
 	probeSequences = 2
-	probeTokens    = 256
+	probeTokens    = 128
 	// probeCalibration is the most sequences that the probes are rounded against.
 	probeCalibration = 16
 	embeddingName    = "token_embd.weight"
@@ -46,7 +46,7 @@ func (r Run) Sensitivities(ctx context.Context, budget *quantize.Budget, store q
 	for _, sequence := range r.Sequences[cut:] {
 		measuring.Sequences = append(measuring.Sequences, sequence[:min(len(sequence), probeTokens)])
 	}
-	if err := rounding.round(ctx, plan.Feedback(store), false); err != nil {
+	if err := rounding.Round(ctx, plan.Feedback(store)); err != nil {
 		return nil, err
 	}
 	return measuring.measure(ctx, plan.Model, names)
@@ -131,7 +131,7 @@ func (r Run) measure(ctx context.Context, rounded *tensor.Model, names []string)
 		w.fork(w.probes[i], embedded.Hidden)
 		embedded.Free()
 	}
-	trunk, _ := layersOf(w.stream.Geometry())
+	trunk := engine.BlockLayers(0, w.stream.Geometry().Blocks)
 	done := r.counter(len(trunk))
 	for _, id := range trunk {
 		if err := w.layer(ctx, id); err != nil {

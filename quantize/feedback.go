@@ -47,20 +47,16 @@ func (s FileStore) with(access func(*os.File, []byte, int64) (int, error), p []b
 
 // Feedback encodes a plan's tensors with the solver, one at a time.
 type Feedback struct {
-	plan    *Plan
-	store   Store
-	end     int64
-	current *tensor.Model
+	plan  *Plan
+	store Store
+	end   int64
 }
 
 // Feedback starts to round the plan's tensors into store. Each that is done replaces
 // its plainly encoded form in the plan's model.
 func (p *Plan) Feedback(store Store) *Feedback {
-	return &Feedback{plan: p, store: store, current: p.source.Clone()}
+	return &Feedback{plan: p, store: store}
 }
-
-// Current is the source with the tensors that have been rounded so far.
-func (f *Feedback) Current() *tensor.Model { return f.current }
 
 // GroupValues returns the number of columns that share a scale in the named tensor,
 // or 0 unless the plan encodes it in blocks.
@@ -86,14 +82,8 @@ func (f *Feedback) Round(ctx context.Context, name string, expert int, factor *s
 	}
 	weight := e.source.Derive(e.typ.String()+FeedbackStep, e.stored)
 	weight.Type = e.typ
-	named := func(t tensor.Tensor) bool { return t.Name == name }
-	f.plan.Model.Tensors[slices.IndexFunc(f.plan.Model.Tensors, named)] = weight
-
-	f.current.Tensors = slices.DeleteFunc(f.current.Tensors, func(t tensor.Tensor) bool { return named(t) || t.Name == tensor.ScaleName(name) })
-	f.current.Tensors = append(f.current.Tensors, weight)
-	if scale, scaled := f.plan.Model.Tensor(tensor.ScaleName(name)); scaled {
-		f.current.Tensors = append(f.current.Tensors, scale)
-	}
+	tensors := f.plan.Model.Tensors
+	tensors[slices.IndexFunc(tensors, func(t tensor.Tensor) bool { return t.Name == name })] = weight
 	return nil
 }
 
@@ -144,7 +134,7 @@ func (s *stored) roundPiece(ctx context.Context, first int64, weights []float32,
 	if err != nil {
 		return err
 	}
-	rounded, err := factor.Round(ctx, weights, int(first%e.source.ExpertRows()), &grid.Grid)
+	rounded, err := factor.Round(ctx, weights, &grid.Grid)
 	if err != nil {
 		return err
 	}

@@ -18,7 +18,7 @@ func TestFeedbackWritesEveryBlockType(t *testing.T) {
 	source := synthetic(t, "qwen35moe", config{"num_experts": 3, "moe_intermediate_size": 64})
 	rewrite(t, source, name, func(x []float32) { clear(x[:300]) })
 	want := valuesOf(t, source, name)
-	covariance := solver.NewCovariance(enginetest.Open(t, "cpu"), 256, 0)
+	covariance := solver.NewCovariance(enginetest.Open(t, "cpu"), 256)
 	for typ := range strings.FieldsSeq("nvfp4 mxfp4 q2_k q3_k q4_k q5_k q6_k iq4_xs iq4_nl q4_0 q4_1 q5_0 q5_1 q8_0") {
 		plan := mustPlan(t, source, quantize.Options{Type: "bf16", Rules: []string{name + "=" + typ}})
 		plain := relativeError(valuesOf(t, plan.Model, name), want)
@@ -28,8 +28,7 @@ func TestFeedbackWritesEveryBlockType(t *testing.T) {
 		for expert := range 3 {
 			fixture.Must(t, feedback.Round(t.Context(), name, expert, factor))
 		}
-		got := relativeError(valuesOf(t, feedback.Current(), name), want)
-		t.Log(typ, got/plain)
+		got := relativeError(valuesOf(t, plan.Model, name), want)
 		if w, _ := plan.Model.Tensor(name); got > 1.03*plain || !strings.HasSuffix(w.Origin.Steps[0], quantize.FeedbackStep) {
 			t.Errorf("%s: error %g by steps %q, and %g by the codec", typ, got, w.Origin.Steps, plain)
 		}

@@ -65,7 +65,6 @@ type Plan struct {
 	// Choices lists the matrices that can be quantized, in file order.
 	Choices []Choice
 
-	source   *tensor.Model
 	opts     Options
 	encoders map[string]*encoder
 }
@@ -78,7 +77,7 @@ func New(model *tensor.Model, opts Options) (*Plan, error) {
 	if err != nil {
 		return nil, err
 	}
-	p := &Plan{Model: &tensor.Model{Metadata: sorted.Metadata}, source: model, opts: opts, encoders: map[string]*encoder{}}
+	p := &Plan{Model: &tensor.Model{Metadata: sorted.Metadata}, opts: opts, encoders: map[string]*encoder{}}
 	sides := newSideTensors(sorted)
 	for _, t := range sorted.Tensors {
 		if !chooser.quantizable(t) {

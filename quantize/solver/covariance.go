@@ -16,22 +16,18 @@ type Device interface {
 // A Covariance sums the products of the inputs that a matrix sees.
 type Covariance struct {
 	device Device
-	// sums holds a row for each output that has a drift, and below them the upper
-	// triangle of XᵀX.
+	// sums holds the upper triangle of XᵀX.
 	sums    backend.Matrix
 	samples int
 }
 
-// NewCovariance starts empty sums for inputs of cols values. driftRows is 0, or the
-// number of outputs of the one matrix for which AddDrift will be called.
-func NewCovariance(device Device, cols, driftRows int) *Covariance {
-	return &Covariance{device: device, sums: device.NewMatrix(driftRows+cols, cols)}
+// NewCovariance starts empty sums for inputs of cols values.
+func NewCovariance(device Device, cols int) *Covariance {
+	return &Covariance{device: device, sums: device.NewMatrix(cols, cols)}
 }
 
 // Free frees the sums.
 func (c *Covariance) Free() { c.sums.Free() }
-
-func (c *Covariance) driftRows() int { return c.sums.Rows - c.sums.Cols }
 
 // Add adds each row of x as an input.
 func (c *Covariance) Add(x backend.Matrix) {
@@ -41,7 +37,7 @@ func (c *Covariance) Add(x backend.Matrix) {
 
 // Emphasize adds each row of x to the sums without counting it as evidence.
 func (c *Covariance) Emphasize(x backend.Matrix) {
-	c.addUpper(c.sums.RowRange(c.driftRows(), x.Cols), x)
+	c.addUpper(c.sums, x)
 }
 
 // addUpper halves the work by leaving out most of what lies below the diagonal.
@@ -59,7 +55,7 @@ func (c *Covariance) addUpper(square, x backend.Matrix) {
 }
 
 // Borrow adds what samples typical inputs of other would, for a matrix that has seen
-// too few of its own. Neither may have drifts.
+// too few of its own.
 func (c *Covariance) Borrow(other *Covariance, samples int) {
 	c.samples += samples
 	// A product with the identity is the back end's way to add matrices.
@@ -72,11 +68,4 @@ func (c *Covariance) Borrow(other *Covariance, samples int) {
 	c.device.Upload(identity, values)
 	rows, share := c.sums.Rows*c.sums.Cols/width, float32(samples)/float32(max(other.samples, 1))
 	c.device.Gemm(backend.Product{C: c.sums.Reshape(rows, width), A: other.sums.Reshape(rows, width), B: identity, Alpha: share, Beta: 1})
-}
-
-// AddDrift says that for the inputs x, which Add has seen or will see, the outputs
-// should be larger by drift than the unrounded matrix makes them. That lets a
-// matrix undo the errors of those before it.
-func (c *Covariance) AddDrift(x, drift backend.Matrix) {
-	c.device.Gemm(backend.Product{C: c.sums.RowRange(0, c.driftRows()), A: drift, B: x, TransposeA: true, Alpha: 1, Beta: 1, Coarse: true})
 }

@@ -33,9 +33,8 @@ type Factor struct {
 	device      Device
 	groupValues int
 	// order lists the matrix's columns, group after group.
-	order []int
-	// whole is drift·R⁻ᵀ above R. Factoring the two as one solves for the former.
-	whole  backend.Matrix
+	order  []int
+	r      backend.Matrix
 	groups []group
 	// inverses stacks the inverse of each group's diagonal block of R.
 	inverses backend.Matrix
@@ -55,15 +54,14 @@ type group struct {
 // groupValues, which must divide both 256 and the row length.
 func (c *Covariance) Factor(ctx context.Context, groupValues int) (*Factor, error) {
 	cols := c.sums.Cols
-	if groupValues < 1 || panelCols%groupValues != 0 || cols%groupValues != 0 {
-		return nil, fmt.Errorf("groups of %d columns must divide both %d and the row length %d", groupValues, panelCols, cols)
+	if groupValues < 4 || panelCols%groupValues != 0 || cols%groupValues != 0 {
+		return nil, fmt.Errorf("groups of %d columns must be at least 4, and divide both %d and the row length %d", groupValues, panelCols, cols)
 	}
-	sums := make([]float32, c.sums.Rows*cols)
-	c.device.Download(sums, c.sums)
+	square := make([]float32, cols*cols)
+	c.device.Download(square, c.sums)
 	if err := c.device.Err(); err != nil {
 		return nil, err
 	}
-	square := sums[c.driftRows()*cols:]
 	diagonal := make([]float32, cols)
 	for i := range diagonal {
 		if diagonal[i] = square[i*cols+i]; diagonal[i]-diagonal[i] != 0 {
@@ -75,14 +73,14 @@ func (c *Covariance) Factor(ctx context.Context, groupValues int) (*Factor, erro
 	}
 	f := &Factor{
 		device: c.device, groupValues: groupValues, order: roundingOrder(diagonal, groupValues),
-		whole: c.device.NewMatrix(c.sums.Rows, cols), inverses: c.device.NewMatrix(cols, groupValues),
+		r: c.device.NewMatrix(cols, cols), inverses: c.device.NewMatrix(cols, groupValues),
 	}
 	// Rounding can leave nearly dependent columns a negative pivot; more damping cures it.
-	for own := ownDamping; own < 100; own *= 10 {
+	for own := float32(Knob("OWN", 1e-3)); own < 100; own *= 10 {
 		for i, sum := range diagonal {
 			square[i*cols+i] = sum + own*sum
 		}
-		err := f.load(ctx, sums, commonDamping(diagonal, c.samples))
+		err := f.load(ctx, square, commonDamping(diagonal, c.samples))
 		if err == nil {
 			err = f.decompose(ctx)
 		}
@@ -100,11 +98,9 @@ func (c *Covariance) Factor(ctx context.Context, groupValues int) (*Factor, erro
 
 // Free frees the factor.
 func (f *Factor) Free() {
-	f.whole.Free()
+	f.r.Free()
 	f.inverses.Free()
 }
-
-func (f *Factor) driftRows() int { return f.whole.Rows - f.whole.Cols }
 
 // ownDamping is added to each column, as a share of its own sum.
 var ownDamping = float32(Knob("OWN", 1e-3))
@@ -155,20 +151,13 @@ func mirror(ctx context.Context, square []float32, n int) error {
 
 // load uploads the sums in the order of rounding, with damping on the diagonal.
 func (f *Factor) load(ctx context.Context, sums []float32, damping float32) error {
-	cols, drift := f.whole.Cols, f.driftRows()
+	cols := f.r.Cols
 	strip := make([]float32, panelCols*cols)
-	trust := float32(Knob("ALPHA", 1))
-	for first := 0; first < f.whole.Rows; first += panelCols {
-		rows := min(panelCols, f.whole.Rows-first)
+	for first := 0; first < f.r.Rows; first += panelCols {
+		rows := min(panelCols, f.r.Rows-first)
 		err := parallel.For(ctx, rows, func(i int) error {
-			dst, at := strip[i*cols:][:cols], first+i-drift
-			if at < 0 {
-				for j, column := range f.order {
-					dst[j] = trust * sums[(first+i)*cols+column]
-				}
-				return nil
-			}
-			src := sums[(drift+f.order[at])*cols:][:cols]
+			dst, at := strip[i*cols:][:cols], first+i
+			src := sums[f.order[at]*cols:][:cols]
 			for j := at; j < cols; j++ {
 				dst[j] = src[f.order[j]]
 			}
@@ -178,7 +167,7 @@ func (f *Factor) load(ctx context.Context, sums []float32, damping float32) erro
 		if err != nil {
 			return err
 		}
-		f.device.Upload(f.whole.RowRange(first, rows), strip[:rows*cols])
+		f.device.Upload(f.r.RowRange(first, rows), strip[:rows*cols])
 	}
 	return nil
 }
@@ -186,19 +175,19 @@ func (f *Factor) load(ctx context.Context, sums []float32, damping float32) erro
 // decompose is a blocked Cholesky factorization from the last panel to the first.
 // Only the small diagonal blocks come to the host.
 func (f *Factor) decompose(ctx context.Context) error {
-	cols, drift := f.whole.Cols, f.driftRows()
+	cols := f.r.Cols
 	f.groups = make([]group, cols/f.groupValues)
-	inverse, solved := f.device.NewMatrix(panelCols, panelCols), f.device.NewMatrix(f.whole.Rows, panelCols)
+	inverse, solved := f.device.NewMatrix(panelCols, panelCols), f.device.NewMatrix(f.r.Rows, panelCols)
 	defer inverse.Free()
 	defer solved.Free()
 	block := make([]float32, panelCols*panelCols)
 	for first := (cols - 1) / panelCols * panelCols; first >= 0; first -= panelCols {
-		n, above := min(panelCols, cols-first), drift+first
-		panel := f.whole.RowRange(0, above+n).ColRange(first, n)
-		if done := f.whole.RowRange(0, above+n).ColRange(first+n, cols-first-n); done.Cols > 0 {
-			f.device.Gemm(backend.Product{C: panel, A: done, B: done.RowRange(above, n), TransposeB: true, Alpha: -1, Beta: 1})
+		n := min(panelCols, cols-first)
+		panel := f.r.RowRange(0, first+n).ColRange(first, n)
+		if done := f.r.RowRange(0, first+n).ColRange(first+n, cols-first-n); done.Cols > 0 {
+			f.device.Gemm(backend.Product{C: panel, A: done, B: done.RowRange(first, n), TransposeB: true, Alpha: -1, Beta: 1})
 		}
-		f.device.Download(block[:n*n], panel.RowRange(above, n))
+		f.device.Download(block[:n*n], panel.RowRange(first, n))
 		if err := errors.Join(ctx.Err(), f.device.Err()); err != nil {
 			return err
 		}
@@ -208,12 +197,12 @@ func (f *Factor) decompose(ctx context.Context) error {
 		}
 		rInverse := r.inverse()
 		f.describeGroups(first, r, rInverse)
-		f.device.Upload(panel.RowRange(above, n), r.block(0, n))
-		if above > 0 {
-			result := solved.Reshape(above, n)
+		f.device.Upload(panel.RowRange(first, n), r.block(0, n))
+		if first > 0 {
+			result := solved.Reshape(first, n)
 			f.device.Upload(inverse.Reshape(n, n), rInverse.block(0, n))
-			f.device.Gemm(backend.Product{C: result, A: panel.RowRange(0, above), B: inverse.Reshape(n, n), TransposeB: true, Alpha: 1})
-			f.device.Copy(panel.RowRange(0, above), nil, result, nil)
+			f.device.Gemm(backend.Product{C: result, A: panel.RowRange(0, first), B: inverse.Reshape(n, n), TransposeB: true, Alpha: 1})
+			f.device.Copy(panel.RowRange(0, first), nil, result, nil)
 		}
 	}
 	return f.device.Err()

@@ -109,7 +109,7 @@ func (s *searcher) search(index int, targets []float32, g *group) (best Step) {
 	tightest, minimum := span(targets, s.lowest, s.highest, s.grid)
 	middle, least := tightest*s.highest/2-minimum, float32(math.Inf(1))
 	try := func(step Step) {
-		if cost := s.cost(newLine(step), targets, g.costs); cost < least {
+		if cost := s.cost(newLine(step), targets, g.costs, least); cost < least {
 			best, least = step, cost
 		}
 	}
@@ -137,14 +137,17 @@ func (s *searcher) search(index int, targets []float32, g *group) (best Step) {
 	return best
 }
 
-func (s *searcher) cost(l line, targets, costs []float32) (sum float32) {
-	costs = costs[:len(targets)]
-	for k, target := range targets {
-		missed := target - l.value(s.levels[l.slot(target)])
-		sum += costs[k] * missed * missed
+// cost may stop early once it is over limit, which it is for most candidates.
+func (s *searcher) cost(l line, targets, costs []float32, limit float32) (sum float32) {
+	for len(targets) >= 4 && len(costs) >= 4 && sum < limit {
+		a, b, c, d := s.miss(l, targets[0]), s.miss(l, targets[1]), s.miss(l, targets[2]), s.miss(l, targets[3])
+		sum += (costs[0]*a*a + costs[1]*b*b) + (costs[2]*c*c + costs[3]*d*d)
+		targets, costs = targets[4:], costs[4:]
 	}
 	return sum
 }
+
+func (s *searcher) miss(l line, x float32) float32 { return x - l.value(s.levels[l.slot(x)]) }
 
 // A line maps between weights and levels for one step.
 type line struct{ scale, minimum, slope, offset float32 }

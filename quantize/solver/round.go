@@ -18,26 +18,22 @@ type Rounded struct {
 }
 
 // Round rounds whole rows of weights. Rows are independent, so a large matrix may
-// come in pieces: first is the number of the piece's first row, which only a
-// covariance with a drift needs. The grid counts groups from the piece's start.
-func (f *Factor) Round(ctx context.Context, weights []float32, first int, grid *Grid) (Rounded, error) {
-	cols, size := f.whole.Cols, f.groupValues
+// come in pieces; the grid counts groups from the piece's start.
+func (f *Factor) Round(ctx context.Context, weights []float32, grid *Grid) (Rounded, error) {
+	cols, size := f.r.Cols, f.groupValues
 	rows := len(weights) / cols
-	if rows == 0 || rows*cols != len(weights) || f.driftRows() > 0 && first+rows > f.driftRows() {
-		return Rounded{}, fmt.Errorf("%d weights from row %d on do not suit a covariance of %d columns and %d drifts", len(weights), first, cols, f.driftRows())
+	if rows == 0 || rows*cols != len(weights) {
+		return Rounded{}, fmt.Errorf("%d weights are not whole rows of %d", len(weights), cols)
 	}
 	job := &rounding{
 		Factor: f, searcher: newSearcher(grid), weights: weights, exchange: make([]float32, rows*size),
 		Rounded: Rounded{make([]uint8, len(weights)), make([]Step, len(weights)/size)},
 	}
 	// Up to the current column, work holds weight errors; from there on, what earlier
-	// errors and the drift add to e·R.
+	// errors add to e·R.
 	work, shifts := f.device.NewMatrix(rows, cols), f.device.NewMatrix(rows, size)
 	defer work.Free()
 	defer shifts.Free()
-	if f.driftRows() > 0 {
-		f.device.Copy(work, nil, f.whole.RowRange(first, rows), nil)
-	}
 	for at := 0; at < cols; at += size {
 		panel := at / panelCols * panelCols
 		if at == panel {
@@ -58,7 +54,7 @@ func (f *Factor) Round(ctx context.Context, weights []float32, first int, grid *
 // feed passes the errors of the columns from first up to at on to the next n.
 func (f *Factor) feed(work backend.Matrix, first, at, n int) {
 	if at > first {
-		r := f.whole.RowRange(f.driftRows()+first, at-first).ColRange(at, n)
+		r := f.r.RowRange(first, at-first).ColRange(at, n)
 		f.device.Gemm(backend.Product{C: work.ColRange(at, n), A: work.ColRange(first, at-first), B: r, Alpha: 1, Beta: 1, Coarse: true})
 	}
 }
@@ -75,7 +71,7 @@ type rounding struct {
 
 func (r *rounding) roundGroup(ctx context.Context, at, rows int) error {
 	const rowsPerJob = 64
-	cols, size := r.whole.Cols, r.groupValues
+	cols, size := r.r.Cols, r.groupValues
 	g, order := &r.groups[at/size], r.order[at:][:size]
 	return parallel.For(ctx, (rows+rowsPerJob-1)/rowsPerJob, func(job int) error {
 		var buffer [panelCols]float32

@@ -53,23 +53,20 @@ func upload(device Device, values []float32, cols int) backend.Matrix {
 	return m
 }
 
-// solve rounds weights against inputs and an optional drift, and returns the new values.
-func solve(t *testing.T, weights, inputs, drift []float32) (*Factor, []float32, error) {
+// solve rounds weights against inputs, and returns the new values.
+func solve(t *testing.T, weights, inputs []float32) (*Factor, []float32, error) {
 	t.Helper()
 	device, grid := cpu.New(), evenGrid()
 	t.Cleanup(func() { fixture.Must(t, device.Close()) })
-	covariance := NewCovariance(device, testCols, len(drift)/testSamples)
+	covariance := NewCovariance(device, testCols)
 	if len(inputs) > 0 {
 		covariance.Add(upload(device, inputs, testCols))
-	}
-	if drift != nil {
-		covariance.AddDrift(upload(device, inputs, testCols), upload(device, drift, testRows))
 	}
 	factor, err := covariance.Factor(t.Context(), testGroup)
 	if err != nil {
 		return nil, nil, err
 	}
-	rounded, err := factor.Round(t.Context(), weights, 0, grid)
+	rounded, err := factor.Round(t.Context(), weights, grid)
 	values := make([]float32, len(rounded.Codes))
 	for i, code := range rounded.Codes {
 		values[i] = rounded.Steps[i/testGroup].Scale.Value * float32(grid.Levels[code])
@@ -111,7 +108,7 @@ func nearest(weights []float32) []float32 {
 // Gaussian elimination.
 func TestEachWeightIsNearestToItsBestValue(t *testing.T) {
 	weights, inputs := normal(2, testRows*testCols), correlated()
-	factor, got, err := solve(t, weights, inputs, nil)
+	factor, got, err := solve(t, weights, inputs)
 	fixture.Must(t, err)
 
 	const n = testCols
@@ -146,24 +143,10 @@ func TestEachWeightIsNearestToItsBestValue(t *testing.T) {
 	}
 }
 
-func TestDriftIsUndone(t *testing.T) {
-	weights, inputs, wanted := normal(2, testRows*testCols), correlated(), normal(3, testRows*testCols)
-	drift, aim := outputs(inputs, weights), outputs(inputs, wanted)
-	before := squaredDistance(drift, aim)
-	for i := range drift {
-		drift[i] = aim[i] - drift[i]
-	}
-	_, got, err := solve(t, weights, inputs, drift)
-	fixture.Must(t, err)
-	if after := squaredDistance(outputs(inputs, got), aim); after > before/4 {
-		t.Errorf("the squared drift went from %g to %g", before, after)
-	}
-}
-
 func TestDegenerateInputs(t *testing.T) {
 	weights := normal(2, testRows*testCols)
 	for name, inputs := range map[string][]float32{"none": nil, "zeros": make([]float32, testCols)} {
-		_, got, err := solve(t, weights, inputs, nil)
+		_, got, err := solve(t, weights, inputs)
 		if fixture.Must(t, err); !slices.Equal(got, nearest(weights)) {
 			t.Errorf("%s: not rounded to nearest", name)
 		}
@@ -184,7 +167,7 @@ func TestDegenerateInputs(t *testing.T) {
 	} {
 		inputs := correlated()
 		change(inputs)
-		_, got, err := solve(t, weights, inputs, nil)
+		_, got, err := solve(t, weights, inputs)
 		fixture.Must(t, err)
 		want := outputs(inputs, weights)
 		if fed, plain := squaredDistance(outputs(inputs, got), want), squaredDistance(outputs(inputs, nearest(weights)), want); !(fed < 0.8*plain) {
@@ -193,7 +176,7 @@ func TestDegenerateInputs(t *testing.T) {
 	}
 	inputs := correlated()
 	inputs[5] = float32(math.Inf(1))
-	if _, _, err := solve(t, weights, inputs, nil); !errors.Is(err, ErrNotFinite) {
+	if _, _, err := solve(t, weights, inputs); !errors.Is(err, ErrNotFinite) {
 		t.Errorf("got %v for an infinite input", err)
 	}
 }
