@@ -24,7 +24,7 @@ func addChat(body map[string]any, chat tokenizer.Chat, thinking *bool) error {
 		if err != nil {
 			return err
 		}
-		messages = append(messages, rewriteArguments(nil, parsed, quoted))
+		messages = append(messages, appendJSON(nil, parsed, quoted))
 	}
 	body["messages"] = messages
 	if len(chat.Tools) > 0 {

@@ -74,7 +74,7 @@ func parsePrompt(row string) (prompt Prompt, err error) {
 	body := record
 	if record.Kind() == jsonlite.Object {
 		if body = cmp.Or(field(record, conversationFields...), field(record, textFields...)); body == nil {
-			return prompt, fmt.Errorf("the object has none of the fields %s", strings.Join(slices.Concat(conversationFields, textFields), ", "))
+			return prompt, fmt.Errorf("the object has a value in none of the fields %s", strings.Join(slices.Concat(conversationFields, textFields), ", "))
 		}
 	}
 	prompt.Class = className(stringField(record, "class", "category"))
@@ -151,7 +151,7 @@ func parseMessage(role string, item *jsonlite.Value) (json.RawMessage, error) {
 			continue
 		}
 		message = append(jsonlite.AppendQuote(append(message, ','), key), ':')
-		message = rewriteArguments(message, value, func(arguments *jsonlite.Value) []byte { return unwrap(arguments).Compact(nil) })
+		message = appendJSON(message, value, func(arguments *jsonlite.Value) []byte { return appendJSON(nil, unwrap(arguments), nil) })
 	}
 	return append(message, '}'), nil
 }
@@ -186,20 +186,23 @@ func unwrap(value *jsonlite.Value) *jsonlite.Value {
 	return value
 }
 
-// rewriteArguments appends value with each tool call's arguments replaced.
-func rewriteArguments(out []byte, value *jsonlite.Value, rewrite func(*jsonlite.Value) []byte) []byte {
+// appendJSON appends value in one spelling, whatever its spaces and escapes were.
+// rewrite, if set, replaces each tool call's arguments.
+func appendJSON(out []byte, value *jsonlite.Value, rewrite func(*jsonlite.Value) []byte) []byte {
 	switch value.Kind() {
+	case jsonlite.String:
+		return jsonlite.AppendQuote(out, value.String())
 	case jsonlite.Array:
 		return jsonlite.AppendArray(out, value.Array, func(out []byte, item *jsonlite.Value) []byte {
-			return rewriteArguments(out, item, rewrite)
+			return appendJSON(out, item, rewrite)
 		})
 	case jsonlite.Object:
 		arguments := value.Lookup("arguments")
 		return jsonlite.AppendObject(out, value.Object, func(out []byte, item *jsonlite.Value) []byte {
-			if item == arguments {
+			if item == arguments && rewrite != nil {
 				return append(out, rewrite(item)...)
 			}
-			return rewriteArguments(out, item, rewrite)
+			return appendJSON(out, item, rewrite)
 		})
 	}
 	return value.Compact(out)
@@ -214,7 +217,7 @@ func parseTools(list *jsonlite.Value) ([]json.RawMessage, error) {
 	}
 	var tools []json.RawMessage
 	for tool := range list.Array {
-		tools = append(tools, unwrap(tool).Compact(nil))
+		tools = append(tools, appendJSON(nil, unwrap(tool), nil))
 	}
 	return tools, nil
 }

@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/parquet-go/jsonlite"
+	"golang.org/x/text/unicode/norm"
 
 	"github.com/ingot-build/ingot/internal/digest"
 	"github.com/ingot-build/ingot/tokenizer"
@@ -29,7 +30,7 @@ type Prompt struct {
 func (p Prompt) key() string {
 	h := digest.New()
 	for _, part := range slices.Concat(p.Chat.Messages, p.Chat.Tools) {
-		h.Write(part)
+		h.Write(norm.NFC.Bytes(part))
 	}
 	return digest.Hex(h)
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/parquet-go/parquet-go"
 
 	"github.com/ingot-build/ingot/internal/fixture"
+	"github.com/ingot-build/ingot/internal/hub/hubtest"
 	"github.com/ingot-build/ingot/internal/source"
 )
 
@@ -128,10 +129,24 @@ func TestReadParquet(t *testing.T) {
 	}
 }
 
+func TestHubDataset(t *testing.T) {
+	hubtest.New(t).Use(t).Add("datasets/owner/asks", hubtest.Files{
+		"README.md": []byte("# Asks"), "data/train.jsonl": []byte(`{"question": "a"}`), "data/test.jsonl": []byte(`{"question": "b"}`),
+	})
+	for spec, want := range map[string]int{"hf:datasets/owner/asks": 2, "hf:datasets/owner/asks:train": 1} {
+		dataset, err := source.Open(t.Context(), spec, "")
+		fixture.Must(t, err)
+		if prompts, err := ReadPrompts(dataset, dataset.File); len(prompts) != want || err != nil {
+			t.Errorf("%s gives %d prompts, %v", spec, len(prompts), err)
+		}
+		fixture.Must(t, dataset.Close())
+	}
+}
+
 func TestBadPrompts(t *testing.T) {
 	for _, c := range [][3]string{
 		{"p.jsonl", "\"a\"\n\nplain text\n", "p.jsonl: line 3: "},
-		{"p.jsonl", "\"a\"\n{\"title\": \"b\"}", "line 2: the object has none of the fields"},
+		{"p.jsonl", "\"a\"\n{\"title\": \"b\"}", "line 2: the object has a value in none of the fields"},
 		{"p.json", "[\"a\",\n7]", "line 2: a prompt is a string or a list of messages, not 7"},
 		{"p.json", `["a", "b"`, "must end where its list"},
 		{"p.json", `["a"] ["b"]`, "must end where its list"},

@@ -115,8 +115,11 @@ func ReadRanks(file tensor.File, vocabulary, top int) (Ranks, error) {
 		list.unit = "line"
 		err = list.readText(io.NewSectionReader(file, 0, file.Size()))
 	}
-	if err == nil && len(list.ranks) < max(top, 1) {
-		err = fmt.Errorf("it ends at %s %d after %d ids, and %d are needed: ask for fewer, or mine more", list.unit, list.last, len(list.ranks), max(top, 1))
+	if err == nil && len(list.ranks) == 0 {
+		err = errors.New("it holds no ids")
+	}
+	if err == nil && len(list.ranks) < top {
+		err = fmt.Errorf("it ends at %s %d after %d ids, and %d are needed: ask for fewer, or mine more", list.unit, list.last, len(list.ranks), top)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", file.Name(), err)

@@ -51,7 +51,7 @@ func TestBadRanks(t *testing.T) {
 		"-1\n":                     "line 1: id -1 is outside",
 		"1\n2.0\n":                 `line 2: "2.0" is not a token id`,
 		"1\n2\n":                   "it ends at line 2 after 2 ids, and 3 are needed",
-		"":                         "after 0 ids",
+		"":                         "holds no ids",
 		"PK\x03\x04":               "SGLang's form",
 		"GGUF\x03\x00":             "cut short",
 		strings.Repeat("1", 1<<17): "line 1: ",

@@ -28,7 +28,7 @@ func TestCountsAndTheirEvidence(t *testing.T) {
 		t.Errorf("(-want +got)\n%s", diff)
 	}
 	all := frspec.Coverage{Top: 4, Tokens: 8, Covered: 0.75, ByCounts: 0.75, ByID: 0.75}
-	want := &frspec.Receipt{Model: c.Model, Method: frspec.Counts, Top: 4, Tokens: 4, Answers: 1, Distinct: 3, Evidence: &frspec.Evidence{
+	want := &frspec.Receipt{Model: c.Model, Method: frspec.Counts, Top: 4, Tokens: 4, Answers: 1, Prompts: 1, Distinct: 3, Evidence: &frspec.Evidence{
 		Coverage: all,
 		Classes: []frspec.ClassCoverage{
 			{Class: "a", Answers: 1, Coverage: frspec.Coverage{Top: 4, Tokens: 4, Covered: 0.5, ByCounts: 0.5, ByID: 0.75}},

@@ -19,10 +19,11 @@ type Receipt struct {
 	Model  corpus.Identity `json:"model"`
 	Method Method          `json:"method"`
 	Top    int             `json:"top"`
-	// Tokens, Answers and Distinct count what was ranked, without what was held out.
+	// These count what was ranked, without what was held out.
 	Tokens   int `json:"tokens"`
-	Answers  int `json:"answers"`
 	Distinct int `json:"distinct"`
+	Answers  int `json:"answers"`
+	Prompts  int `json:"prompts"`
 	// Evidence is nil if nothing was held out.
 	Evidence *Evidence `json:"evidence,omitempty"`
 }
@@ -41,13 +42,18 @@ func Mine(c *corpus.Corpus, model *tensor.Model, method Method, top int) (Ranks,
 	for _, count := range countOutputs(kept, len(ranks)) {
 		receipt.Distinct += min(count, 1)
 	}
+	prompts := map[string]bool{}
+	for _, record := range kept {
+		prompts[string(Ranks(record.Prompt).Text())] = true
+	}
+	receipt.Prompts = len(prompts)
 	return ranks[:top], receipt, nil
 }
 
 // Notes returns the receipt as lines for people.
 func (r *Receipt) Notes() []string {
-	notes := []string{fmt.Sprintf("top %d of %d by %s, from %d tokens (%d distinct) in %d answers",
-		r.Top, r.Model.Vocabulary, r.Method, r.Tokens, r.Distinct, r.Answers)}
+	notes := []string{fmt.Sprintf("top %d of %d by %s, from %d tokens (%d distinct) in %d answers to %d prompts",
+		r.Top, r.Model.Vocabulary, r.Method, r.Tokens, r.Distinct, r.Answers, r.Prompts)}
 	if r.Tokens < TokensPerRank*r.Top {
 		notes = append(notes, fmt.Sprintf("that is fewer than %d tokens for each rank, so the last ranks are guesses", TokensPerRank))
 	}

@@ -1,6 +1,7 @@
 package recipes
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 
@@ -49,7 +50,7 @@ func (d *Draft) plan(p *planner) (*work, error) {
 			return nil, err
 		}
 	}
-	if options.Original, err = d.original(p, served); err != nil {
+	if err := d.findOriginal(p, served, &options); err != nil {
 		return nil, err
 	}
 	draft, err := frspec.NewDraft(served, options)
@@ -59,33 +60,33 @@ func (d *Draft) plan(p *planner) (*work, error) {
 	return &work{Model: draft.Model, Notes: draft.Notes}, nil
 }
 
-// original returns nil if the draft is to be cut from the served model.
-func (d *Draft) original(p *planner, served *tensor.Model) (*tensor.Model, error) {
-	if d.Original.IsZero() {
-		// A lazy stage's key covers its input, so the draft's key does too.
-		if from := d.From.step; from != nil && !from.pinned() && !d.Requantize {
-			if q, ok := from.Params.(*Quantize); ok {
-				return p.model(q.From)
-			}
+// findOriginal sets the weights to round, and the statistics to round them by.
+func (d *Draft) findOriginal(p *planner, served *tensor.Model, options *frspec.DraftOptions) (err error) {
+	switch from := d.From.step; {
+	case !d.Original.IsZero() && d.Requantize:
+		return errors.New("give either an original or requantize")
+	case !d.Original.IsZero():
+		if options.Original, err = p.model(d.Original); err != nil {
+			return err
 		}
-		return nil, nil
+		want, wantErr := corpus.Identify(served, "")
+		got, gotErr := corpus.Identify(options.Original, "")
+		if err := cmp.Or(wantErr, gotErr, want.Check(got)); err != nil {
+			return fmt.Errorf("%s was not quantized from %s: %w", d.From.Name, d.Original.Name, err)
+		}
+	case from != nil && !from.pinned() && !d.Requantize:
+		// A lazy stage's key covers its inputs, so the draft's key does too.
+		if q, ok := from.Params.(*Quantize); ok {
+			trunk, err := q.options(p)
+			if err != nil {
+				return err
+			}
+			options.Quantize.Imatrix = trunk.Imatrix
+			options.Original, err = p.model(q.From)
+			return err
+		}
 	}
-	if d.Requantize {
-		return nil, errors.New("give either an original or requantize")
-	}
-	original, err := p.model(d.Original)
-	if err != nil {
-		return nil, err
-	}
-	want, wantErr := corpus.Identify(served, "")
-	got, gotErr := corpus.Identify(original, "")
-	if err := errors.Join(wantErr, gotErr); err != nil {
-		return nil, err
-	}
-	if err := want.Check(got); err != nil {
-		return nil, fmt.Errorf("%s was not quantized from %s: %w", d.From.Name, d.Original.Name, err)
-	}
-	return original, nil
+	return nil
 }
 
 // ranks reads a ranks stage or file, and refuses one that was mined from another model.
