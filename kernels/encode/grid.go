@@ -40,17 +40,6 @@ func NewGrid(kind, values int, levels []int8) *Grid {
 	return g
 }
 
-// Nearest returns the code of the level nearest to v.
-func (g *Grid) Nearest(v float32) uint8 {
-	switch g.Kind {
-	case IQ4:
-		return uint8(g.codeIQ4(v))
-	case FP4:
-		return uint8(g.codeFP4(v, 1))
-	}
-	return uint8(g.code(g.nearest(v)))
-}
-
 // ScaleOf decodes one scale.
 func ScaleOf(encoding int, code int32) float32 { return fromScale(encoding, code) }
 

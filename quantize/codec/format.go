@@ -90,8 +90,6 @@ func init() {
 		format.lane = sync.OnceValue(format.newLane)
 		formats[typ] = format
 	}
-	// llama.cpp never writes this level, and some of its kernels cannot negate it.
-	formats[tensor.Q8_0].grid.Lowest = -127
 }
 
 // FormatOf returns the format of a block type.
@@ -112,10 +110,6 @@ func (f *Format) Grid(b *Block, group int) (scale, minimum float32) {
 	}
 	return b.Scale * float32(b.GroupScales[group]), b.Min * float32(b.GroupMins[group])
 }
-
-// Nearest returns the code of the level nearest to v, which is a weight plus
-// its group's minimum, over its group's scale. Any v gives a valid code.
-func (f *Format) Nearest(v float32) uint8 { return f.grid.Nearest(v) }
 
 // Multiples returns the range of GroupScales, in a type where they multiply the
 // block's Scale. GroupMins have the same range.

@@ -2,7 +2,6 @@ package codec
 
 import (
 	"bytes"
-	"math"
 	"slices"
 	"testing"
 
@@ -37,23 +36,6 @@ func TestUnpackAgreesWithDecodeAndPack(t *testing.T) {
 			packed := bytes.Repeat([]byte{0xFF}, len(stored))
 			if f.Pack(&b, packed); !bytes.Equal(packed, stored) {
 				t.Fatalf("%s: block %x is packed as %x", typ, stored, packed)
-			}
-		}
-	}
-}
-
-func TestNearest(t *testing.T) {
-	for typ, f := range formats {
-		for v := float32(-127); v < 140; v += 0.125 {
-			distance := func(level int8) float64 { return math.Abs(float64(float32(level) - v)) }
-			got := f.Levels[f.Nearest(v)]
-			if slices.ContainsFunc(f.Levels, func(level int8) bool { return distance(level) < distance(got) }) {
-				t.Fatalf("%s: %g goes to level %d", typ, v, got)
-			}
-		}
-		for _, v := range []float64{math.NaN(), math.Inf(1), math.Inf(-1)} {
-			if code := f.Nearest(float32(v)); int(code) >= len(f.Levels) {
-				t.Errorf("%s: %g has code %d", typ, v, code)
 			}
 		}
 	}

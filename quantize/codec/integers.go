@@ -24,12 +24,7 @@ type Integers struct {
 
 const maxIntegerGroup = 1 << 18
 
-var (
-	integerFormats sync.Map
-
-	nibbleGrid = encode.NewGrid(encode.Linear, 1, uniform(-8, 16))
-	byteGrid   = encode.NewGrid(encode.Linear, 1, uniform(-128, 256))
-)
+var integerFormats sync.Map
 
 func (n Integers) format() (*Format, error) {
 	if f, known := integerFormats.Load(n); known {
@@ -98,16 +93,8 @@ func (n Integers) Decode(packed, scales []byte, dst []float32) error {
 	return err
 }
 
-// Nearest returns the code of the level nearest to v, which is a weight over
-// its group's scale. The level is the code minus 2^(Bits-1).
-func (n Integers) Nearest(v float32) uint8 {
-	if n.Bits == 4 {
-		return nibbleGrid.Nearest(v)
-	}
-	return byteGrid.Nearest(v)
-}
-
-// Pack writes codes, an even number of them, at the start of packed.
+// Pack writes an even number of codes, each a level plus 2^(Bits-1), at the
+// start of packed.
 func (n Integers) Pack(codes, packed []byte) {
 	if n.Bits == 8 {
 		copy(packed, codes)

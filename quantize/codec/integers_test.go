@@ -23,12 +23,16 @@ func mustEncodeIntegers(tb testing.TB, n Integers, values, importance []float32)
 	return packed, scales, stats
 }
 
-// roundToScales returns codes and decoded values, for scales of type F32.
+// roundToScales returns codes and decoded values.
 func roundToScales(n Integers, values, scales []float32) (codes []byte, decoded []float32) {
+	bias := math.Ldexp(1, n.Bits-1)
 	for i, v := range values {
 		scale := scales[i/n.GroupValues]
-		code := n.Nearest(v * (1 / scale))
-		codes, decoded = append(codes, code), append(decoded, scale*float32(int(code)-1<<(n.Bits-1)))
+		var level float64
+		if v != 0 {
+			level = min(max(math.RoundToEven(float64(v*(1/scale))), -bias), bias-1)
+		}
+		codes, decoded = append(codes, byte(level+bias)), append(decoded, scale*float32(level))
 	}
 	return codes, decoded
 }

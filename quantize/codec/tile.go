@@ -11,9 +11,6 @@ import (
 // kernels is the fastest form that this processor runs.
 var kernels = encode.Sets()[0]
 
-// InstructionSet names the form of the codecs that runs here.
-func InstructionSet() string { return kernels.Name }
-
 // A tile is the work space for one lane of blocks in every vector lane. All its
 // numbers are interleaved.
 type tile struct {
