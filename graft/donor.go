@@ -14,13 +14,15 @@ import (
 
 // A Donor is what a graft needs of the source of a head.
 type Donor struct {
+	// Stored is the head in a checkpoint's layout, or nil for a GGUF.
+	Stored []tensor.Tensor
 	// model has the donor's metadata and at least its head's tensors.
 	model *tensor.Model
 	// census is in GGUF's layout. For a checkpoint, the config supplies the
 	// shapes of the tensors whose shards were left alone.
 	census Census
-	// stored names all the tensors of a donor that is in safetensors form.
-	stored []string
+	// names lists all the tensors of a donor that is in safetensors form.
+	names []string
 }
 
 // DonorOf returns a model in GGUF's layout as a donor.
@@ -46,14 +48,15 @@ func OpenDonor(folder tensor.Folder, file string, trunk *tensor.Model) (*Donor, 
 	if err != nil {
 		return nil, err
 	}
-	donor := &Donor{stored: unread}
+	donor := &Donor{names: unread}
 	for _, t := range tensors {
-		donor.stored = append(donor.stored, t.Name)
+		donor.names = append(donor.names, t.Name)
 	}
 	head := (&convert.Checkpoint{Tensors: tensors}).Part(convert.Head)
 	if head == nil {
-		return nil, fmt.Errorf("%w among its %d tensors (none is named mtp.*); choose a donor that has one", ErrNoHead, len(donor.stored))
+		return nil, fmt.Errorf("%w among its %d tensors (none is named mtp.*); choose a donor that has one", ErrNoHead, len(donor.names))
 	}
+	donor.Stored = head
 	if donor.model, err = config.ConvertHead(head); err != nil {
 		return nil, err
 	}
@@ -101,9 +104,9 @@ type Tally struct {
 // safetensors form, and otherwise in GGUF's layout. trunkStored may be nil.
 func (d *Donor) Tally(trunk *tensor.Model, trunkStored []tensor.Tensor) Tally {
 	ours, theirs := OfModel(trunk), d.census
-	if trunkStored != nil && d.stored != nil {
+	if trunkStored != nil && d.names != nil {
 		ours, theirs = OfCheckpoint(trunkStored), nil
-		for _, name := range d.stored {
+		for _, name := range d.names {
 			theirs = append(theirs, Entry{Name: convert.ShortName(name)})
 		}
 	}
