@@ -7,6 +7,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/ingot-build/ingot/quantize"
 	"github.com/ingot-build/ingot/tensor"
 )
 
@@ -88,10 +89,10 @@ func (w Weight) Expert(i int64) string {
 // IsStack reports whether the weight is a stack of experts.
 func (w Weight) IsStack() bool { return strings.Contains(w.Name, "*") }
 
-// takesScale reports whether the weight can stay NVFP4: engines must load a
+// takesScale reports whether the weight can stay NVFP4: engines must apply a
 // tensor scale beside it, and its columns must move in whole blocks.
-func (w Weight) takesScale() bool {
-	return PartOf(w.Name) == Trunk && w.GGUF != "token_embd.weight" && !w.f32 &&
+func (w Weight) takesScale(architecture string) bool {
+	return PartOf(w.Name) == Trunk && quantize.TakesScale(architecture, w.GGUF) &&
 		(w.columns == nil || w.columns.group%tensor.NVFP4.BlockValues() == 0)
 }
 

@@ -18,7 +18,7 @@ const Version = 1
 // Options choose what a conversion yields.
 type Options struct {
 	// Type is the type of matrices: F32, F16 or BF16. Nil keeps each as stored,
-	// and expands FP8 and integer weights to BF16. NVFP4 always stays NVFP4.
+	// and expands FP8 and integer weights to BF16. NVFP4 stays NVFP4 where it can.
 	Type *tensor.Type
 	// NoMTP leaves the MTP head out.
 	NoMTP bool
@@ -124,7 +124,7 @@ func (c *Checkpoint) convert(options Options) (*Result, error) {
 	}
 	askFor8BitActivations(model)
 	if m.expanded != nil {
-		result.Notes = append(result.Notes, fmt.Sprintf("%d NVFP4 tensors, such as %s, became floats: engines cannot load them with their tensor scales", len(m.expanded), m.expanded[0]))
+		result.Notes = append(result.Notes, fmt.Sprintf("%d NVFP4 tensors, such as %s, became floats: not every engine applies a tensor scale there", len(m.expanded), m.expanded[0]))
 	}
 	return result, nil
 }

@@ -96,7 +96,7 @@ func (m *mapper) add(w Weight) {
 		return
 	}
 	apart := len(pieces[0].Shape) < len(w.Shape)
-	lossless := w.takesScale() && !slices.ContainsFunc(pieces, func(p piece) bool { return !p.fitsNVFP4() })
+	lossless := w.takesScale(m.config.Architecture()) && !slices.ContainsFunc(pieces, func(p piece) bool { return !p.fitsNVFP4() })
 	parts := make([]tensor.Tensor, len(pieces))
 	typ := m.floatType(w, pieces)
 	for i, p := range pieces {
