@@ -3,6 +3,7 @@ package cuda_test
 import (
 	"bytes"
 	"fmt"
+	"io"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -13,6 +14,7 @@ import (
 	"github.com/ingot-build/ingot/engine/cuda"
 	"github.com/ingot-build/ingot/gguf"
 	"github.com/ingot-build/ingot/internal/fixture"
+	"github.com/ingot-build/ingot/internal/parallel"
 )
 
 // BenchmarkRanksCommand times the ingot on PATH from its start to its exit, with
@@ -26,8 +28,8 @@ func BenchmarkRanksCommand(b *testing.B) {
 			model, prompts := writeMiningInputs(b, geometry)
 			for b.Loop() {
 				dir := b.TempDir()
-				command := exec.CommandContext(b.Context(), "ingot", "ranks", model, "-o", filepath.Join(dir, "ranks.gguf"), "--raw", "--prompts", prompts,
-					"--max-tokens", strconv.Itoa(mining.output), "--tokens", strconv.Itoa(mining.requests*mining.output))
+				command := exec.CommandContext(b.Context(), "ingot", "ranks", model, "-o", filepath.Join(dir, "ranks.gguf"),
+					"--raw", "--prompts", prompts, "--max-tokens", strconv.Itoa(mining.output), "--tokens", strconv.Itoa(mining.requests*mining.output))
 				command.Env = append(os.Environ(), "CUDA_CACHE_DISABLE=1", "XDG_CACHE_HOME="+dir)
 				out, err := command.CombinedOutput()
 				match := regexp.MustCompile(`(\d+) a second`).FindSubmatch(out)
@@ -49,7 +51,14 @@ func writeMiningInputs(b *testing.B, geometry string) (model, prompts string) {
 	model, prompts = filepath.Join(dir, "model.gguf"), filepath.Join(dir, "prompts.jsonl")
 	file, err := os.Create(model)
 	fixture.Must(b, err)
-	fixture.Must(b, gguf.Write(file, syntheticModel(b, geometry, "nvfp4")))
+	planned, err := gguf.Plan(syntheticModel(b, geometry, "nvfp4"))
+	fixture.Must(b, err)
+	const run = 64 << 20
+	fixture.Must(b, parallel.For(b.Context(), int((planned.Size+run-1)/run), func(i int) error {
+		at := int64(i) * run
+		_, err := io.CopyBuffer(io.NewOffsetWriter(file, at), io.NewSectionReader(planned, at, min(run, planned.Size-at)), make([]byte, 4<<20))
+		return err
+	}))
 	fixture.Must(b, file.Close())
 	var lines bytes.Buffer
 	for _, request := range randomRequests(2*mining.requests, mining.prompt, 0, 10) {

@@ -133,7 +133,8 @@ func (b *Backend) gemmInParts(p backend.Product, left, right operand) {
 }
 
 func (b *Backend) gemmWhole(p backend.Product, left, right operand) {
-	g := gemm{dst: viewOf(p.C), steps: int32(ceilDiv(left.depth(), blockSide)), terms: int32(2*left.planes - 1), add: flag(p.Beta != 0), alpha: p.Alpha}
+	g := gemm{dst: viewOf(p.C), add: flag(p.Beta != 0), alpha: p.Alpha}
+	g.steps, g.terms = int32(ceilDiv(left.depth(), blockSide)), int32(2*left.planes-1)
 	var packLeft, packRight packing
 	leftKey, rightKey := packKey{left.Matrix, left.planes}, packKey{right.Matrix, right.planes}
 	g.a, packLeft = left.at(b.reserve(&b.inputs, left.packedBytes()), b.justPacked == leftKey)
@@ -142,7 +143,8 @@ func (b *Backend) gemmWhole(p backend.Product, left, right operand) {
 	} else {
 		g.b, packRight = right.at(b.keep(rightKey, right.packedBytes(), p.Version))
 	}
-	b.launch("gemm.pack", gpu.Grid{X: int(packLeft.rows*packLeft.cols + packRight.rows*packRight.cols), Threads: 256}, packLeft, packRight, left.planes)
+	blocks := int(packLeft.rows*packLeft.cols + packRight.rows*packRight.cols)
+	b.launch("gemm.pack", gpu.Grid{X: blocks, Threads: 256}, packLeft, packRight, left.planes)
 
 	width, tiles := b.gemmWidth(p.C)
 	grid, stages := b.ringGrid(tiles, 1, (gemmTileRows+width)/blockSide*blockBytes, width > 128)

@@ -108,7 +108,7 @@ func (b *Backend) launchThin(p product, w *weights, groups int) {
 	}
 }
 
-// thinDepth is ThinProduct's depth.
+// thinDepth is thin.cuh's depth.
 func (f *form) thinDepth() int {
 	switch {
 	case f.words <= 12:

@@ -81,7 +81,8 @@ func (b *Backend) Attend(dst, qkv backend.Matrix, layer backend.Attention) {
 		splits = 1
 	}
 	b.writeAligned(dst, func(dst backend.Matrix) {
-		work := attentionWork{viewOf(dst), viewOf(qkv), b.reserve(&b.inputs, 2*shape.rows*heads*a.headSize), b.reserve(&b.operand, splits*partialBytes), flag(splits > 1)}
+		queries, partials := b.reserve(&b.inputs, 2*shape.rows*heads*a.headSize), b.reserve(&b.operand, splits*partialBytes)
+		work := attentionWork{viewOf(dst), viewOf(qkv), queries, partials, flag(splits > 1)}
 		launch := func(entry string, grid gpu.Grid) { b.launch(a.file+entry, grid, work, a.layer, b.batch.view(few)) }
 		launch(".store", gpu.Grid{X: shape.rows, Y: ceilDiv(heads+2*kvHeads, 4), Threads: 128})
 		launch(".attendFew", gpu.Grid{X: few * kvHeads, Y: splits, Threads: 128, SharedBytes: 2 * a.headSize * (fewQueries + 4*blockKeys)})
@@ -108,7 +109,9 @@ type deltaNetLayer struct {
 func (b *Backend) NewDeltaNet(c backend.DeltaNetConfig, slots int) backend.DeltaNet {
 	b.device.Prepare("deltanet")
 	memory, constants, states := b.newLayerMemory(slots*int(c.SlotBytes()), c.Conv, c.A, c.TimeBias, c.Norm)
-	return &deltaNet{memory, deltaNetLayer{states, constants[0], constants[1], constants[2], constants[3], int32(c.KeyHeads), int32(c.ValueHeads), c.Epsilon}}
+	return &deltaNet{memory, deltaNetLayer{
+		states, constants[0], constants[1], constants[2], constants[3], int32(c.KeyHeads), int32(c.ValueHeads), c.Epsilon,
+	}}
 }
 
 // DeltaNet runs convolution, recurrence and gated norm.
@@ -127,8 +130,8 @@ func (b *Backend) DeltaNet(dst, projected backend.Matrix, layer backend.DeltaNet
 		cols := roundUp(heads*backend.DeltaHeadSize+4*valueHeads, 32)
 		mixed := b.scratchMatrix(&b.operand, shape.rows, cols, cols)
 		b.launch("deltanet.convolve", gpu.Grid{X: shape.rows, Y: ceilDiv(heads, 8), Threads: 256}, mixed, projected, d, batch)
-		b.launch("deltanet.sweep", b.spread(gpu.Grid{X: (shape.spans - short) * valueHeads * quarters, Threads: 128, SharedBytes: 2 * shortRows * tokenBytes}),
-			dst, projected, d, batch, mixed)
+		sweeps := gpu.Grid{X: (shape.spans - short) * valueHeads * quarters, Threads: 128, SharedBytes: 2 * shortRows * tokenBytes}
+		b.launch("deltanet.sweep", b.spread(sweeps), dst, projected, d, batch, mixed)
 		b.launch("deltanet.normalize", gpu.Grid{X: shape.rows, Y: ceilDiv(valueHeads, 8), Threads: 256}, dst, projected, d, batch)
 	})
 }

@@ -58,7 +58,8 @@ struct Attention {
     Span span = batch.spanOfRow(row);
     int position = span.position + row - span.firstRow;
     bool isQuery = kvHead < 0, isValue = kvHead >= layer.kvHeads, idle = kvHead >= 2 * layer.kvHeads;
-    uint16_t* dst = isQuery ? work.queries + ((int64_t)row * layer.heads + head) * D : cached(span, position, kvHead % layer.kvHeads, isValue);
+    uint16_t* dst = isQuery ? work.queries + ((int64_t)row * layer.heads + head) * D
+                            : cached(span, position, kvHead % layer.kvHeads, isValue);
     const float* norm = isQuery ? layer.queryNorm : isValue ? nullptr : layer.keyNorm;
     float x[D / 32], weights[D / 32], squares = 0, *values = heads[warpIndex()];
     UNROLL for (int i = 0; i < D / 32; i++) weights[i] = norm ? norm[32 * i + lane] : 1;
@@ -217,7 +218,8 @@ struct Attention {
       UNROLL for (int isValue = 0; isValue < 2; isValue++)
         UNROLL for (int i = 0; i < blockKeys * chunks / 128; i++) {
           int at = threadIdx.x + 128 * i;
-          copyAsync(chunkAt(blockAt(key, isValue), at / chunks, at % chunks), keys + isValue * pageTokens * D + 8 * at, key + at / chunks < end);
+          char* dst = chunkAt(blockAt(key, isValue), at / chunks, at % chunks);
+          copyAsync(dst, keys + isValue * pageTokens * D + 8 * at, key + at / chunks < end);
         }
       if (key + blockKeys < end) keys = cached(span, key + blockKeys, kvHead, 0);
     };
@@ -225,7 +227,8 @@ struct Attention {
 #pragma unroll 1
     for (int i = threadIdx.x; i < ceilDiv(count, 16) * 16 * chunks; i += 128) {
       int query = min(i / chunks, count - 1);
-      copyAsync(chunkAt(queries, i / chunks, i % chunks), work.queries + ((int64_t)rowOf(query) * layer.heads + headOf(query)) * D + i % chunks * 8);
+      const uint16_t* src = work.queries + ((int64_t)rowOf(query) * layer.heads + headOf(query)) * D;
+      copyAsync(chunkAt(queries, i / chunks, i % chunks), src + i % chunks * 8);
     }
 
     Queries q;

@@ -60,7 +60,9 @@ DEVICE float4 splat4(float x) { return {x, x, x, x}; }
 DEVICE float4 silu(float4 a) { return {silu(a.x), silu(a.y), silu(a.z), silu(a.w)}; }
 DEVICE float4 operator*(float4 a, float4 b) { return {a.x * b.x, a.y * b.y, a.z * b.z, a.w * b.w}; }
 DEVICE float4 operator*(float4 a, float b) { return a * splat4(b); }
-DEVICE float4 fma4(float4 a, float4 b, float4 c) { return {fmaf(a.x, b.x, c.x), fmaf(a.y, b.y, c.y), fmaf(a.z, b.z, c.z), fmaf(a.w, b.w, c.w)}; }
+DEVICE float4 fma4(float4 a, float4 b, float4 c) {
+  return {fmaf(a.x, b.x, c.x), fmaf(a.y, b.y, c.y), fmaf(a.z, b.z, c.z), fmaf(a.w, b.w, c.w)};
+}
 DEVICE float dot(float4 a, float4 b) { return fmaf(a.w, b.w, fmaf(a.z, b.z, fmaf(a.y, b.y, a.x * b.x))); }
 
 // The power of two that takes a magnitude into [2¹⁴, 2¹⁵), the top of F16's range.

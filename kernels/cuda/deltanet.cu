@@ -223,7 +223,8 @@ KERNEL(256, 2) decode(const View dst, const View projected, const Layer layer, c
   __syncthreads();
   if (warp < 3) head.storeHistory(warp);
   for (int row = mine; row < rows; row += 8)
-    head.normalize(dst.row(head.span.firstRow + row) + head.index * headSize, outputs[row], row == mine ? weights : head.outputWeights(row));
+    head.normalize(dst.row(head.span.firstRow + row) + head.index * headSize, outputs[row],
+                   row == mine ? weights : head.outputWeights(row));
 }
 
 // The rest is for long spans. A row of `mixed` is q, k and v after the convolution,
@@ -231,7 +232,8 @@ KERNEL(256, 2) decode(const View dst, const View projected, const Layer layer, c
 
 // Block (x, y) takes row x. Each warp takes one head of q, k or v.
 KERNEL(256) convolve(const View mixed, const View projected, const Layer layer, const Batch batch) {
-  int row = blockIdx.x, at = 8 * blockIdx.y + warpIndex(), part = min(at / layer.keyHeads, (int)value), heads = 2 * layer.keyHeads + layer.valueHeads;
+  int row = blockIdx.x, at = 8 * blockIdx.y + warpIndex(), part = min(at / layer.keyHeads, (int)value);
+  int heads = 2 * layer.keyHeads + layer.valueHeads;
   const Head head{layer, projected, batch, batch.spanOfRow(row), at - part * layer.keyHeads};
   begin();
   if (head.span.rows <= chunk) return;

@@ -55,6 +55,7 @@ KERNEL(256) mix(const View dst, const View outputs, const View shares, const Vie
   if (col >= dst.cols) return;
   float sum = shared.data ? shared.row(row)[col] * sigmoid(*sharedGate.row(row)) : 0;
 #pragma unroll 8
-  for (int choice = 0; choice < shares.cols; choice++) sum = fmaf(shares.row(row)[choice], outputs.row(row * shares.cols + choice)[col], sum);
+  for (int choice = 0; choice < shares.cols; choice++)
+    sum = fmaf(shares.row(row)[choice], outputs.row(row * shares.cols + choice)[col], sum);
   dst.row(row)[col] += sum;
 }

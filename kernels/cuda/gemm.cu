@@ -9,6 +9,11 @@ constexpr int side = 64, blockBytes = side * side * 2, tileRows = 128;
 
 DEVICE int chunkOffset(int row, int chunk) { return row * 128 + (chunk ^ row % 8) * 16; }
 
+// What rounding two values to that pair lost.
+DEVICE uint32_t lost(uint32_t pair, float low, float high) {
+  return packBrains(low - __uint_as_float(pair << 16), high - __uint_as_float(pair & 0xffff0000));
+}
+
 // A matrix to pack into that many rows and columns of blocks.
 struct Packing {
   View source;
@@ -28,11 +33,11 @@ KERNEL(256) pack(const Packing a, const Packing b, int planes) {
   UNROLL for (int i = 0; i < 4; i++) {
     const float* at = p.source.row(firstRow + 16 * i) + col;
     int count = firstRow + 16 * i < p.source.rows ? p.source.cols - col : 0;
-    values[i] = whole && count ? load4(at) : float4{count > 0 ? at[0] : 0, count > 1 ? at[1] : 0, count > 2 ? at[2] : 0, count > 3 ? at[3] : 0};
+    values[i] = whole && count ? load4(at)
+                               : float4{count > 0 ? at[0] : 0, count > 1 ? at[1] : 0, count > 2 ? at[2] : 0, count > 3 ? at[3] : 0};
   }
   UNROLL for (int i = 0; i < 4; i++) {
     char* dst = p.packed + (int64_t)block * blockBytes + chunkOffset(threadIdx.x / 16 + 16 * i, threadIdx.x % 16 / 2) + threadIdx.x % 2 * 8;
-    auto lost = [](uint32_t pair, float low, float high) { return packBrains(low - __uint_as_float(pair << 16), high - __uint_as_float(pair & 0xffff0000)); };
     float4 v = values[i];
     uint2 high = {packBrains(v.x, v.y), packBrains(v.z, v.w)};
     *(uint2*)dst = high;
@@ -76,7 +81,8 @@ struct Multiplier {
         for (int step = 0; step < g.steps; step++)
           ring.fill([&] {
             UNROLL for (int i = 0; i < 2; i++) ring.copy(i * blockBytes, g.a.block(2 * row + i, step, term == 2), blockBytes);
-            UNROLL for (int i = 0; i < N / side; i++) ring.copy((2 + i) * blockBytes, g.b.block(N / side * col + i, step, term == 1), blockBytes);
+            UNROLL for (int i = 0; i < N / side; i++)
+              ring.copy((2 + i) * blockBytes, g.b.block(N / side * col + i, step, term == 1), blockBytes);
           });
     }
   }
@@ -86,7 +92,8 @@ struct Multiplier {
   static DEVICE void loadSquare(uint32_t* r, const char* blocks, int row, int slice) {
     int lane = laneIndex(), down = RowsFirst ? lane / 8 % 2 : lane / 16, along = 2 * slice + (RowsFirst ? lane / 16 : lane / 8 % 2);
     row += 8 * down;
-    loadMatrices<Transposed>(r, blocks + (Transposed ? row / side * blockBytes + chunkOffset(8 * along + lane % 8, row % side / 8) : chunkOffset(row + lane % 8, along)));
+    if (Transposed) loadMatrices<true>(r, blocks + row / side * blockBytes + chunkOffset(8 * along + lane % 8, row % side / 8));
+    else loadMatrices(r, blocks + chunkOffset(row + lane % 8, along));
   }
 
   template <bool TransposedA, bool TransposedB>

@@ -59,7 +59,8 @@ KERNEL(1024) prepare(const Input in, uint32_t* inputs, float* scales, const int*
     if (start + i * stride < padded) write(start + i * stride, values[i]);
   float unused = 0;
 #pragma unroll 1
-  for (int col = start + kept * stride; col < padded; col += stride) write(col, col < in.x.cols ? stepValues(in, row, col, unused) : splat4(0));
+  for (int col = start + kept * stride; col < padded; col += stride)
+    write(col, col < in.x.cols ? stepValues(in, row, col, unused) : splat4(0));
   float factor = normFactor(in, squares);
   if (threadIdx.x == 0) scales[slot] = headroom.down * factor;
 }
@@ -73,7 +74,9 @@ KERNEL(1024) evaluate(const View dst, const Input in) {
     for (int col = threadIdx.x; col < in.x.cols; col += blockDim.x) squares = fmaf(x[col], x[col], squares);
   float factor = normFactor(in, squares);
   for (int col = threadIdx.x; col < in.x.cols; col += blockDim.x)
-    dst.row(blockIdx.x)[col] = in.norm.data ? x[col] * factor * in.norm.data[col] : in.up.data ? silu(x[col]) * in.up.row(blockIdx.x)[col] : x[col];
+    dst.row(blockIdx.x)[col] = in.norm.data ? x[col] * factor * in.norm.data[col]
+                               : in.up.data ? silu(x[col]) * in.up.row(blockIdx.x)[col]
+                                            : x[col];
 }
 
 // Block x sets row to[x] of dst to row from[x] of src, or to zeros for -1.
@@ -81,5 +84,6 @@ KERNEL(256) copy(const View dst, const int* to, const View src, const int* from)
   begin();
   int source = from ? from[blockIdx.x] : blockIdx.x;
   float* row = dst.row(to ? to[blockIdx.x] : blockIdx.x);
-  for (int col = blockIdx.y * blockDim.x + threadIdx.x; col < dst.cols; col += gridDim.y * blockDim.x) row[col] = source < 0 ? 0 : src.row(source)[col];
+  for (int col = blockIdx.y * blockDim.x + threadIdx.x; col < dst.cols; col += gridDim.y * blockDim.x)
+    row[col] = source < 0 ? 0 : src.row(source)[col];
 }

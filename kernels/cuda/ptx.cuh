@@ -227,7 +227,8 @@ DEVICE uint64_t describe(const void* blocks, int slice) {
 #define NAMES64 NAMES60 ",%60,%61,%62,%63"
 #define NAMES128 NAMES60 TEN(6) TEN(7) TEN(8) TEN(9) TEN(10) TEN(11) ",%120,%121,%122,%123,%124,%125,%126,%127"
 #define WGMMA(shape, sums, operands, flag, transposes) \
-  "{.reg .pred p; setp.ne.b32 p, " flag ", 0; wgmma.mma_async.sync.aligned.m64n" shape " {" sums "}, " operands ", p, 1, 1, " transposes ";}"
+  "{.reg .pred p; setp.ne.b32 p, " flag ", 0;"         \
+  "wgmma.mma_async.sync.aligned.m64n" shape " {" sums "}, " operands ", p, 1, 1, " transposes ";}"
 
 // Starts c[64×N] += a[64×16]·bᵀ in F16, with a in registers.
 template <int N>
@@ -241,7 +242,8 @@ DEVICE void groupMma(float* c, const uint32_t* a, const void* b, int slice, bool
 // The same in BF16, with both in shared memory.
 template <int N, bool TransposedA, bool TransposedB>
 DEVICE void groupMmaShared(float* c, const void* a, const void* b, int slice) {
-#define OPERANDS "l"(describe<TransposedA>(a, slice)), "l"(describe<TransposedB>(b, slice)), "r"(1), "n"((int)TransposedA), "n"((int)TransposedB)
+#define OPERANDS \
+  "l"(describe<TransposedA>(a, slice)), "l"(describe<TransposedB>(b, slice)), "r"(1), "n"((int)TransposedA), "n"((int)TransposedB)
   if constexpr (N == 64) ON_HOPPER(WGMMA("64k16.f32.bf16.bf16", NAMES30 ",%30,%31", "%32, %33", "%34", "%35, %36") : SUMS32(0) : OPERANDS);
   else if constexpr (N == 128) ON_HOPPER(WGMMA("128k16.f32.bf16.bf16", NAMES64, "%64, %65", "%66", "%67, %68") : SUMS64(0) : OPERANDS);
   else ON_HOPPER(WGMMA("256k16.f32.bf16.bf16", NAMES128, "%128, %129", "%130", "%131, %132") : SUMS64(0), SUMS64(64) : OPERANDS);

@@ -1,7 +1,11 @@
 // Turns rows as GGUF stores them into the forms of forms.cuh.
 #include "forms.cuh"
 
-enum Type { F32 = 0, F16 = 1, Q4_0 = 2, Q4_1 = 3, Q5_0 = 6, Q5_1 = 7, Q8_0 = 8, Q2_K = 10, Q3_K = 11, Q4_K = 12, Q5_K = 13, Q6_K = 14, IQ4_NL = 20, IQ4_XS = 23, BF16 = 30, MXFP4 = 39, NVFP4 = 40 };
+enum Type {
+  F32 = 0, F16 = 1, Q4_0 = 2, Q4_1 = 3, Q5_0 = 6, Q5_1 = 7, Q8_0 = 8,
+  Q2_K = 10, Q3_K = 11, Q4_K = 12, Q5_K = 13, Q6_K = 14,
+  IQ4_NL = 20, IQ4_XS = 23, BF16 = 30, MXFP4 = 39, NVFP4 = 40,
+};
 enum Family { float4Family, integerFamily, tableFamily, denseFamily };
 
 struct Form {
@@ -164,8 +168,8 @@ KERNEL(256) repack(const Source source, const Form form, const Target to) {
   __syncthreads();
   int g = laneIndex() / 4, matrix = to.firstMatrix + blockIdx.y, tile = matrix * to.matrixTiles + to.firstTile + blockIdx.x;
   auto share = [&](int step) {
-    int row = blockIdx.x * tileRows + g, base = blockIdx.y * to.rows;
-    return Share{source, form, {row < to.rows ? base + row : -1, row + 8 < to.rows ? base + row + 8 : -1}, step * stepCols + laneIndex() % 4 * 32};
+    int row = blockIdx.x * tileRows + g, base = blockIdx.y * to.rows, col = step * stepCols + laneIndex() % 4 * 32;
+    return Share{source, form, {row < to.rows ? base + row : -1, row + 8 < to.rows ? base + row + 8 : -1}, col};
   };
   for (int step = warpIndex(); step < to.steps; step += 8)
     UNROLL for (int r = 0; r < 2; r++) atomicMax(&largest[g + 8 * r], __float_as_uint(share(step).largest(r)));

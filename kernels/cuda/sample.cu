@@ -53,7 +53,9 @@ struct Sampler {
   float largest, inverseTemperature;
   float floor;  // the least logit that is still a candidate
 
-  DEVICE uint64_t mass(float logit) const { return logit < floor ? 0 : (uint64_t)(fastExp((logit - largest) * inverseTemperature) * 0x1p40f); }
+  DEVICE uint64_t mass(float logit) const {
+    return logit < floor ? 0 : (uint64_t)(fastExp((logit - largest) * inverseTemperature) * 0x1p40f);
+  }
 
   // Raises the floor as far as leaves `count` candidates, or else that share of
   // their mass. It finds the key's bits from the top, ten at a time.
@@ -94,7 +96,8 @@ struct Sampler {
     mine = warpReduce(mine, Sum());
     if (laneIndex() == 0 && before <= target && target < before + mine) found[0] = warpIndex(), found[1] = target - before;
     __syncthreads();
-    int each = ceilDiv(run, threads), first = found[0] * run + threadIdx.x * each, end = min(first + each, min(cols, ((int)found[0] + 1) * run));
+    int each = ceilDiv(run, threads), first = found[0] * run + threadIdx.x * each;
+    int end = min(first + each, min(cols, ((int)found[0] + 1) * run));
     target = found[1], mine = 0;
     for (int id = first; id < end; id++) mine += mass(logits[id]);
     before = sumBefore(mine, total);

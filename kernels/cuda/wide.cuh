@@ -35,7 +35,8 @@ struct WideProduct {
       for (int64_t step = item.firstStep; step < item.firstStep + item.steps; step++)
         ring.fill([&] {
           ring.copy(2 * inputBytes, weights + step * weightBytes, weightBytes);
-          UNROLL for (int panel = 0; panel < 2; panel++) ring.copy(panel * inputBytes, inputs + (2 * step + panel) * p.slots * panelBytes, inputBytes);
+          UNROLL for (int panel = 0; panel < 2; panel++)
+            ring.copy(panel * inputBytes, inputs + (2 * step + panel) * p.slots * panelBytes, inputBytes);
         });
     }
   }
@@ -109,7 +110,8 @@ struct WideProduct {
       int slot = i / 2 * 8 + laneIndex() % 4 * 2 + i % 2;
       int target = __shfl_sync(~0u, targets[i / 8], slot % 32);
       float scale = __shfl_sync(~0u, scales[i / 8], slot % 32);
-      UNROLL for (int r = 0; r < 2; r++) emit<Add, Surely>(p.dst.row(target), infos[r], total[i / 2 * 4 + 2 * r + i % 2], scale, target >= 0);
+      UNROLL for (int r = 0; r < 2; r++)
+        emit<Add, Surely>(p.dst.row(target), infos[r], total[i / 2 * 4 + 2 * r + i % 2], scale, target >= 0);
     }
   }
 
@@ -129,8 +131,9 @@ struct WideProduct {
       float total[N / 2] = {};
       sum(total, item.steps);
       // Conditional additions need branches, which a tile without padding can skip.
+      bool whole = __all_sync(~0u, infos[0].place && infos[1].place && targets[N / 32 - 1] >= 0);
       if (!p.add) write<false, false>(total, infos, targets, scales);
-      else if (__all_sync(~0u, infos[0].place && infos[1].place && targets[N / 32 - 1] >= 0)) write<true, true>(total, infos, targets, scales);
+      else if (whole) write<true, true>(total, infos, targets, scales);
       else write<true, false>(total, infos, targets, scales);
     }
   }
