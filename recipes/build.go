@@ -9,7 +9,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/ingot-build/ingot/engine"
 	"github.com/ingot-build/ingot/manifest"
 	"github.com/ingot-build/ingot/recipes/internal/cache"
 )
@@ -180,126 +179,6 @@ func (b *build) flush(ctx context.Context) error {
 	return nil
 }
 
-// deviceOf names the kind of device that a pinned step runs on.
-func (b *build) deviceOf(s *step) (string, error) {
-	if s.work.Device != "" {
-		return s.work.Device, nil
-	}
-	if b.device == "" {
-		device, err := engine.OpenDevice(b.options.Device)
-		if err != nil {
-			return "", err
-		}
-		b.device = device.Name()
-		b.options.Log("device: " + b.device)
-		if err := device.Close(); err != nil {
-			return "", err
-		}
-	}
-	return b.device, nil
-}
-
-// run completes a pinned step, from the cache if it can.
-func (b *build) run(ctx context.Context, s *step) (err error) {
-	if s.device, err = b.deviceOf(s); err != nil {
-		return err
-	}
-	if err := b.hashSources(ctx, sourcesOf(s)); err != nil {
-		return err
-	}
-	key, err := b.cacheKey(s)
-	if err != nil {
-		return err
-	}
-	unlock, err := b.cache.Lock(ctx, key, func() { b.options.Log("waiting for another build that runs stage " + s.ID) })
-	if err != nil {
-		return err
-	}
-	defer unlock()
-	if restored, err := b.restore(ctx, s); restored || err != nil {
-		return err
-	}
-	started := time.Now()
-	r, err := b.newRunner(s, key)
-	if err != nil {
-		return err
-	}
-	if err := b.runWork(ctx, s, r); err != nil {
-		return err
-	}
-	if err := b.settle(s, r); err != nil {
-		return err
-	}
-	b.timings = append(b.timings, Timing{Stages: []string{s.ID}, Seconds: time.Since(started).Seconds(), Speeds: s.work.Speeds})
-	r.tidy(s.work.Writes)
-	return nil
-}
-
-func (b *build) newRunner(s *step, key string) (r *runner, err error) {
-	r = &runner{Progress: b.options.Progress, Log: b.options.Log, plan: b.Plan}
-	r.Engine = engine.Options{Device: b.options.Device, Memory: b.options.Memory, Progress: func(done, total int) {
-		r.Progress(s.ID+": loading", "layers", int64(done), int64(total))
-	}}
-	if b.cache != nil {
-		r.Dir = b.cache.WorkDir(key)
-	} else if r.Dir, err = b.folder.stagingPath("work " + key); err != nil {
-		return nil, err
-	}
-	return r, os.MkdirAll(r.Dir, 0o777)
-}
-
-// runWork calls the step's Run and moves what it made into the output folder.
-func (b *build) runWork(ctx context.Context, s *step, r *runner) error {
-	if err := b.checkSpace(); err != nil {
-		return err
-	}
-	if err := b.fetch(ctx, pinnedFiles(sourcesOf(s))); err != nil {
-		return err
-	}
-	freeze := func(frozen bool) {
-		for _, source := range b.sources {
-			source.frozen = frozen
-		}
-	}
-	planned := s.work.Model
-	freeze(true)
-	err := s.work.Run(ctx, r)
-	if freeze(false); err != nil {
-		return err
-	}
-	if s.work.Model != planned {
-		err = b.complete(s)
-	} else {
-		err = s.layOut((&planner{step: s}).fileName(".gguf"))
-	}
-	if err != nil {
-		return err
-	}
-	if len(s.files) > 0 {
-		if err := b.write(ctx, []*step{s}, pinnedFiles(sourcesOf(s))); err != nil {
-			return err
-		}
-	}
-	for _, name := range s.work.Writes {
-		file, err := b.folder.copyPath(ctx, name, r.Path(name), "")
-		if err != nil {
-			return err
-		}
-		s.outputs = append(s.outputs, manifest.Output{File: file, Stage: s.ID})
-	}
-	return nil
-}
-
-// tidy drops the checkpoints of a finished stage. What stays is pruned with the cache.
-func (r *runner) tidy(writes []string) {
-	entries, _ := os.ReadDir(r.Dir)
-	for _, entry := range entries {
-		if !slices.ContainsFunc(writes, func(name string) bool { return r.Path(name) == r.Path(entry.Name()) }) {
-			_ = os.RemoveAll(r.Path(entry.Name()))
-		}
-	}
-}
-
 // settle checks and caches the outputs that a step has just made.
 func (b *build) settle(s *step, r *runner) error {
 	if err := b.remember(s, r); err != nil {
@@ -331,20 +210,3 @@ func (b *build) markDone(s *step) error {
 
 // stores reports whether a step's outputs are kept. Later steps read a pinned one's.
 func (b *build) stores(s *step) bool { return b.options.Dir != "" || s.pinned() }
-
-// copyRecorded brings the files of a step that was taken from a manifest along.
-func (b *build) copyRecorded(ctx context.Context, s *step) error {
-	if b.options.Dir == "" || !s.pinned() {
-		return nil
-	}
-	for _, output := range s.outputs {
-		file, err := s.stored.Open(output.Name)
-		if err == nil {
-			_, err = b.folder.copy(ctx, output.Name, file, output.SHA256)
-		}
-		if err != nil {
-			return err
-		}
-	}
-	return nil
-}

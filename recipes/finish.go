@@ -14,7 +14,7 @@ func (b *build) finish(ctx context.Context) (*Result, error) {
 	if err := b.refresh(b.steps); err != nil {
 		return nil, err
 	}
-	if err := b.hashSources(ctx, b.sources); err != nil {
+	if err := b.hashSources(ctx, b.sources, b.options.Progress); err != nil {
 		return nil, err
 	}
 	if err := b.checkInputs(); err != nil {

@@ -92,7 +92,7 @@ func Parse(data []byte, set map[string]string) (*Recipe, error) {
 	}
 	var document yaml.Node
 	if err := yaml.Load(text, &document); err != nil {
-		return nil, located(&document, err)
+		return nil, fmt.Errorf("not a recipe in YAML: %w", located(&document, err))
 	}
 	if len(document.Content) != 1 || document.Content[0].Kind != yaml.MappingNode {
 		return nil, errors.New("not a recipe: it must hold version, name and stages")

@@ -217,7 +217,7 @@ func (b *build) adoptSources(ctx context.Context, sources []*sourceFolder, parts
 			file.sha256 = seen.SHA256
 		}
 	})
-	err := b.hashSources(ctx, sources)
+	err := b.hashSources(ctx, sources, b.options.Progress)
 	if err != nil {
 		return err
 	}

@@ -16,6 +16,8 @@ import (
 // Bytes or a plural noun. Tasks follow one another, and a new label starts one.
 type ProgressFunc func(label, unit string, done, total int64)
 
+func noProgress(string, string, int64, int64) {}
+
 // Bytes is the unit of tasks that read or write files.
 const Bytes = "bytes"
 
@@ -61,7 +63,7 @@ type Plan struct {
 // small files only. The recipe belongs to the plan until Close.
 func NewPlan(ctx context.Context, recipe *Recipe, options Options) (*Plan, error) {
 	if options.Progress == nil {
-		options.Progress = func(string, string, int64, int64) {}
+		options.Progress = noProgress
 	}
 	if options.Log == nil {
 		options.Log = func(string) {}
@@ -135,6 +137,9 @@ func (p *Plan) planStep(s *step) (err error) {
 	s.stale, s.stored, s.model = false, nil, nil
 	if s.work, err = s.Params.plan(&planner{Engine: p.recipe.Engine, step: s}); err == nil {
 		err = p.complete(s)
+	}
+	if err == nil {
+		s.params, err = s.paramsWithoutInputs()
 	}
 	if errors.Is(err, errPending) {
 		s.work, s.files, err = nil, nil, nil

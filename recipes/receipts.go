@@ -47,22 +47,17 @@ func (r *recorder) digestOf(ref Ref) string {
 	return ""
 }
 
-// stage returns a step's receipt. Its Key is empty while a source is unhashed.
+// stage returns what is known of a step before it runs. Its Key is empty while a source is unhashed.
 func (r *recorder) stage(s *step) manifest.Stage {
 	if known, ok := r.stages[s]; ok {
 		return known
 	}
 	k := kindOf(s.Params)
-	stage := manifest.Stage{ID: s.ID, Notes: s.notes()}
+	stage := manifest.Stage{ID: s.ID}
 	stage.Action = manifest.Action{Kind: k.name, Algorithm: k.algorithm, Engine: r.recipe.Engine, Device: s.device, Inputs: []manifest.Input{}}
-	stage.Params = r.keep(s.paramsWithoutInputs())
+	stage.Params = s.params
 	if len(s.Metadata) > 0 {
 		stage.Metadata = r.keep(json.Marshal(s.Metadata))
-	}
-	if s.kept != nil {
-		stage.Results = s.kept.Results
-	} else if s.work.Results != nil {
-		stage.Results = r.keep(json.Marshal(s.work.Results))
 	}
 	complete := true
 	for _, in := range s.inputs {
@@ -85,6 +80,18 @@ func (r *recorder) stage(s *step) manifest.Stage {
 	return stage
 }
 
+// finished adds to stage what a step has to say.
+func (r *recorder) finished(s *step) manifest.Stage {
+	stage := r.stage(s)
+	stage.Notes = s.notes()
+	if s.kept != nil {
+		stage.Results = s.kept.Results
+	} else if s.work.Results != nil {
+		stage.Results = r.keep(json.Marshal(s.work.Results))
+	}
+	return stage
+}
+
 // keep holds on to the first error.
 func (r *recorder) keep(data []byte, err error) json.RawMessage {
 	if r.err == nil {
@@ -104,7 +111,7 @@ func (p *Plan) manifest() (*manifest.Manifest, error) {
 		m.Sources = append(m.Sources, record)
 	}
 	for _, s := range p.steps {
-		m.Stages = append(m.Stages, r.stage(s))
+		m.Stages = append(m.Stages, r.finished(s))
 		m.Outputs = append(m.Outputs, s.outputs...)
 	}
 	return m, r.err

@@ -167,7 +167,7 @@ func (b *build) remember(s *step, r *runner) error {
 // put stores a step's entry, with this build's paths added to those that still exist.
 func (b *build) put(key string, s *step, known map[string][]string) error {
 	r := &recorder{Plan: b.Plan}
-	entry := &cache.Entry{Recipe: b.recipe.Name, Stage: r.stage(s), Outputs: s.outputs, Places: map[string][]string{}}
+	entry := &cache.Entry{Recipe: b.recipe.Name, Stage: r.finished(s), Outputs: s.outputs, Places: map[string][]string{}}
 	changed := len(known) == 0 || s.kept == nil && s.pinned()
 	for _, output := range s.outputs {
 		places := slices.DeleteFunc(slices.Clone(known[output.Name]), func(path string) bool { return !isRegular(path) })

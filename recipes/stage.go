@@ -7,6 +7,9 @@ import (
 	"path"
 	"reflect"
 	"strings"
+	"time"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/ingot-build/ingot/engine"
 	"github.com/ingot-build/ingot/internal/layout"
@@ -76,16 +79,24 @@ type runner struct {
 	// Log tells the user something that does not belong in the manifest.
 	Log func(line string)
 
-	plan *Plan
+	plan    *Plan
+	started time.Time
+	// planned is the work's model before Run.
+	planned *tensor.Model
+	// hashing ends when the digests of the stage's sources are known.
+	hashing errgroup.Group
 }
 
 // Path is where Run leaves one of work.Writes.
 func (r *runner) Path(name string) string { return r.Dir + "/" + path.Base(name) }
 
 // Digest identifies an input's content: a file's SHA-256 if it is one file that
-// exists, and else the key of the source or the lazy stage.
+// exists, and else the key of the source or the lazy stage. Sources may be
+// hashed while Run works, and then it waits for them, so ask as late as possible.
 func (r *runner) Digest(ref Ref) string {
 	switch {
+	case r.hashing.Wait() != nil:
+		return "" // Run's context has ended
 	case ref.step == nil && len(ref.source.pinned()) == 1:
 		return ref.source.pinned()[0].sha256
 	case ref.step != nil && ref.step.work.Model != nil && len(ref.step.outputs) == 1:

@@ -25,6 +25,8 @@ type step struct {
 	// work is nil while an input is pending, and stale is set once one was made.
 	work  *work
 	stale bool
+	// params is the stage's parameters without its inputs, with their defaults.
+	params json.RawMessage
 	// inherited holds the notes of converting the step's sources.
 	inherited []string
 	// files is the work's model and files, laid out.

@@ -67,7 +67,8 @@ func (b *build) write(ctx context.Context, steps []*step, inputs []*sourceFile) 
 			})
 		}
 	}
-	if err := b.pass(ctx, passLabel(names), inputs, outputs); err != nil {
+	label := passLabel(names)
+	if err := b.pass(ctx, inputs, outputs, func(done, total int64) { b.options.Progress(label, Bytes, done, total) }); err != nil {
 		return err
 	}
 	for _, do := range finish {
@@ -107,12 +108,12 @@ func writeError(path string, err error) error {
 }
 
 // pass runs the executor, and checks and remembers the digests that it found.
-func (b *build) pass(ctx context.Context, label string, files []*sourceFile, outputs []*stream.Output) error {
+func (b *build) pass(ctx context.Context, files []*sourceFile, outputs []*stream.Output, progress func(done, total int64)) error {
 	var inputs []*stream.Input
 	for _, file := range files {
 		inputs = append(inputs, &stream.Input{Source: file.Source, SHA256: file.sha256})
 	}
-	err := stream.Run(ctx, inputs, outputs, func(done, total int64) { b.options.Progress(label, Bytes, done, total) })
+	err := stream.Run(ctx, inputs, outputs, progress)
 	for _, file := range files {
 		if changed := file.checkUnchanged(); changed != nil {
 			return changed
@@ -168,7 +169,7 @@ func hashFile(file tensor.File) (string, error) {
 }
 
 // hashSources makes the digests of sources known, if need be by a pass of its own.
-func (b *build) hashSources(ctx context.Context, sources []*sourceFolder) error {
+func (b *build) hashSources(ctx context.Context, sources []*sourceFolder, progress ProgressFunc) error {
 	files := pinnedFiles(sources)
 	if err := b.recall(files); err != nil {
 		return err
@@ -177,7 +178,7 @@ func (b *build) hashSources(ctx context.Context, sources []*sourceFolder) error 
 	if err := b.fetch(ctx, files); err != nil {
 		return err
 	}
-	return b.pass(ctx, "hashing sources", files, nil)
+	return b.pass(ctx, files, nil, func(done, total int64) { progress("hashing sources", Bytes, done, total) })
 }
 
 // checkSourceDigests compares the sources whose digests are known with what the recipe expects.

@@ -27,6 +27,7 @@ const (
 	stagesFolder  = "stages"
 	locksFolder   = "locks"
 	entryName     = "entry.json"
+	holderName    = "begun as"
 	workName      = "work"
 )
 
@@ -62,7 +63,53 @@ func (c *Cache) path(key string, elements ...string) string {
 }
 
 // WorkDir is the folder for the checkpoints and results of a running stage.
-func (c *Cache) WorkDir(key string) string { return c.path(key, workName) }
+func (c *Cache) WorkDir(key string) string { return c.path(c.holder(key), workName) }
+
+// holder is the key under which the work on key was begun.
+func (c *Cache) holder(key string) string {
+	if provisional, _ := os.ReadFile(c.path(key, holderName)); IsDigest(string(provisional)) {
+		return string(provisional)
+	}
+	return key
+}
+
+// Claim locks a key that the cache has never seen, and makes the work begun under
+// a provisional key its own. It returns nil if it cannot.
+func (c *Cache) Claim(key, provisional string) (unlock func()) {
+	if c == nil {
+		return func() {}
+	}
+	lock := c.lock(key)
+	if locked, _ := lock.TryLock(); !locked {
+		return nil
+	}
+	unlock = func() { _ = lock.Unlock() }
+	if os.Mkdir(c.path(key), 0o777) != nil || os.WriteFile(c.path(key, holderName), []byte(provisional), 0o666) != nil {
+		unlock()
+		return nil
+	}
+	return unlock
+}
+
+// Settle moves finished work to its real key, and returns its folder.
+func (c *Cache) Settle(key string) (string, error) {
+	dir, holder := c.path(key, workName), c.holder(key)
+	if holder == key {
+		return dir, nil
+	}
+	if err := errors.Join(os.RemoveAll(dir), os.Rename(c.WorkDir(key), dir)); err != nil {
+		return "", err
+	}
+	return dir, errors.Join(os.Remove(c.path(key, holderName)), c.Remove(holder))
+}
+
+// Remove deletes an entry whose lock the caller holds.
+func (c *Cache) Remove(key string) error {
+	if c == nil {
+		return nil
+	}
+	return os.RemoveAll(c.path(key))
+}
 
 func (c *Cache) read(key string) (entry *Entry) {
 	data, err := os.ReadFile(c.path(key, entryName))
@@ -113,7 +160,12 @@ func (c *Cache) Lock(ctx context.Context, key string, waiting func()) (unlock fu
 		waiting()
 		_, err = lock.TryLockContext(ctx, 100*time.Millisecond)
 	}
-	return func() { _ = lock.Unlock() }, err
+	if err != nil {
+		return nil, fmt.Errorf("locking the cache (--no-cache does without): %w", err)
+	}
+	begun := c.lock(c.holder(key))
+	_, _ = begun.TryLock() // keeps Prune from checkpoints under a provisional key
+	return func() { _, _ = begun.Unlock(), lock.Unlock() }, nil
 }
 
 // An Item describes an entry to its user. Kind is empty for a stage that has not finished.
@@ -168,7 +220,7 @@ func (c *Cache) Prune(cutoff time.Time, keepBytes int64) (removed []Item, err er
 		lock := c.lock(item.Key)
 		locked, lockErr := lock.TryLock()
 		if err = errors.Join(err, lockErr); locked {
-			err = errors.Join(err, os.RemoveAll(c.path(item.Key)), lock.Unlock())
+			err = errors.Join(err, c.Remove(item.Key), lock.Unlock())
 			removed = append(removed, item)
 		}
 	}
