@@ -138,7 +138,11 @@ type comparison struct {
 
 func (c *comparison) run() {
 	for _, pinned := range c.recorded.Sources {
-		c.compareSource(pinned)
+		if !c.rerun && c.recorded.OnlyRunOn(pinned.Name) {
+			c.findings.Add(manifest.Claimed, "source "+pinned.Name, "not opened: only stages that were taken by digest read it")
+		} else {
+			c.compareSource(pinned)
+		}
 	}
 	for _, stage := range c.recorded.Stages {
 		c.compareStage(stage)

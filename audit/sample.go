@@ -82,7 +82,7 @@ func (s sampler) rederive(ctx context.Context, stage manifest.Stage, outputs []m
 			for _, r := range ranges {
 				rows += r.n
 			}
-			s.findings.Add(manifest.Checked, output.Name, "metadata and %s of %s derived again from %s, byte for byte (seed %d)",
+			s.findings.Add(manifest.Checked, output.Name, "%s of %s derived again from %s, byte for byte (seed %d)",
 				manifest.Count(int(rows), "row"), manifest.Count(len(stored), "tensor"), origins(s.sources.Manifest, stage), s.Seed)
 		}
 	}

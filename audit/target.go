@@ -10,6 +10,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"sync"
 
 	"github.com/ingot-build/ingot/internal/hub"
 	"github.com/ingot-build/ingot/internal/source"
@@ -100,6 +101,8 @@ type localFolder struct {
 	roots []string
 	// deep says whether List goes into subfolders, which only signatures need.
 	deep bool
+
+	resolved sync.Map
 }
 
 func openLocal(path string) (*localFolder, error) {
@@ -163,21 +166,35 @@ func (f *localFolder) List() (names []string, err error) {
 
 func (f *localFolder) Open(name string) (tensor.File, error) {
 	shown := filepath.Join(f.dir, name)
-	path, err := resolve(shown)
+	path, info, err := f.follow(shown)
 	if err != nil {
 		return nil, err
 	}
 	if name != f.file && !f.holds(path) {
 		return nil, fmt.Errorf("%s is a link that leads out of the folder, and is not followed: put the file itself there", shown)
 	}
-	info, err := os.Stat(path)
-	if err != nil {
-		return nil, err
-	}
 	if !info.Mode().IsRegular() {
 		return nil, fmt.Errorf("%s is not a plain file", shown)
 	}
 	return localFile{shown, path, info.Size()}, nil
+}
+
+// follow is resolve, with each subfolder resolved once.
+func (f *localFolder) follow(path string) (_ string, info fs.FileInfo, err error) {
+	dir, known := f.resolved.Load(filepath.Dir(path))
+	if !known {
+		if dir, err = resolve(filepath.Dir(path)); err != nil {
+			return "", nil, err
+		}
+		f.resolved.Store(filepath.Dir(path), dir)
+	}
+	path = filepath.Join(dir.(string), filepath.Base(path))
+	if info, err = os.Lstat(path); err == nil && info.Mode()&fs.ModeSymlink != 0 {
+		if path, err = resolve(path); err == nil {
+			info, err = os.Lstat(path)
+		}
+	}
+	return path, info, err
 }
 
 type localFile struct {

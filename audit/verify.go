@@ -71,19 +71,14 @@ func (t *Target) hashing(progress Progress) manifest.VerifyOptions {
 	return opts
 }
 
-// check compares the user's copies with the manifest, and with all the Hub's and the built-in sources too.
+// check compares the user's copies with the manifest, and with all the models on the Hub and built in too.
 func (l *locator) check(ctx context.Context, findings *manifest.Findings, all bool, progress Progress) error {
 	for _, pinned := range l.Sources {
-		if l.copies[pinned.Name] == "" && !all {
+		if l.copies[pinned.Name] == "" && (!all || isLocal(pinned) || l.OnlyRunOn(pinned.Name)) {
 			claimSource(findings, pinned)
 			continue
 		}
 		s, err := l.open(ctx, pinned.Name)
-		// Built-in data other than models is read by its stage alone.
-		if errors.Is(err, errNoCopy) || err != nil && strings.HasPrefix(pinned.Name, "builtin:") {
-			findings.Add(manifest.Claimed, "source "+pinned.Name, "%s, not opened", manifest.Count(len(pinned.Files), "file"))
-			continue
-		}
 		if err != nil {
 			return err
 		}
@@ -99,12 +94,14 @@ func (l *locator) check(ctx context.Context, findings *manifest.Findings, all bo
 	return nil
 }
 
+func isLocal(s manifest.Source) bool { return strings.HasPrefix(s.Name, "./") }
+
 func claimSource(findings *manifest.Findings, s manifest.Source) {
-	flag := "--sample"
-	if strings.HasPrefix(s.Name, "./") {
-		flag = "--source PATH"
+	hint := ""
+	if isLocal(s) {
+		hint = " (--source PATH)"
 	}
-	findings.Add(manifest.Claimed, "source "+s.Name, "%s, not opened (%s)", manifest.Count(len(s.Files), "file"), flag)
+	findings.Add(manifest.Claimed, "source "+s.Name, "%s, not opened%s", manifest.Count(len(s.Files), "file"), hint)
 }
 
 func claimStages(findings *manifest.Findings, m *manifest.Manifest, sampled bool) {
@@ -116,11 +113,11 @@ func claimStages(findings *manifest.Findings, m *manifest.Manifest, sampled bool
 			lazy = append(lazy, stage.ID)
 		}
 	}
-	what := "these bytes"
+	what := "these bytes from the sources (--sample, or ingot reproduce)"
 	if sampled {
-		what = "the rows that were not sampled"
+		what = "what was not sampled (ingot reproduce)"
 	}
 	if len(lazy) > 0 {
-		findings.Add(manifest.Claimed, "stages", "that %s made %s from the sources (ingot reproduce)", manifest.Some(lazy), what)
+		findings.Add(manifest.Claimed, "stages", "that %s made %s", manifest.Some(lazy), what)
 	}
 }

@@ -143,7 +143,7 @@ func TestAStrangersManifestStaysInside(t *testing.T) {
 		want(t, reproduce(t, b.forge(t).dir, ReproduceOptions{}), "failed error", refusal)
 	}
 	for _, test := range [][3]string{
-		{`"./tiny-base"`, `"` + filepath.ToSlash(private) + `"`, "which the manifest does not pin"},
+		{`"./tiny-base"`, `"` + filepath.ToSlash(private) + `"`, "which is not among its sources"},
 		{`"serving.gguf"`, `"../escaped.gguf"`, "inside the folder"},
 	} {
 		b := original.fork(t)
@@ -162,19 +162,23 @@ func TestAStrangersManifestStaysInside(t *testing.T) {
 }
 
 func TestStagesThatRunAModel(t *testing.T) {
+	prompts := filepath.Join(t.TempDir(), "prompts.jsonl")
+	write(t, prompts, []byte(`"def a():"`+"\n"+`"def b():"`+"\n"+`"class C:"`+"\n"+`"import d"`+"\n"+`"for e in"`))
+	rerun := ReproduceOptions{Rerun: true, Sources: []string{prompts}}
 	original := build(t, "builtin:tiny-base", `
-  - {id: ranks, file: ranks.gguf, ranks: {model: serving, top: 64, tokens: 32, max_tokens: 8}}
+  - {id: ranks, file: ranks.gguf, ranks: {prompts: ['`+prompts+`'], model: serving, top: 64, tokens: 16, max_tokens: 8}}
   - {id: draft, file: draft.gguf, draft: {from: serving, ranks: ranks}}
 `)
 	device := original.Stages[1].Device
 	want(t, verify(t, original.dir, sampled), "claimed stage ranks: ran a model on "+device, "from the sources and the files of stage ranks")
-	want(t, reproduce(t, original.dir, ReproduceOptions{}), "claimed stage ranks: taken by digest", "made draft.gguf again")
-	want(t, reproduce(t, original.dir, ReproduceOptions{Rerun: true}), "checked stage ranks: ran again on "+device)
+	want(t, reproduce(t, original.dir, ReproduceOptions{}), "claimed stage ranks: taken by digest", "made draft.gguf again", "claimed source ./prompts.jsonl")
+	want(t, reproduce(t, original.dir, ReproduceOptions{Rerun: true}), "failed", "./prompts.jsonl", "--source")
+	want(t, reproduce(t, original.dir, rerun), "checked stage ranks: ran again on "+device)
 
 	b := original.fork(t)
 	b.Stages[1].Device = "another device"
 	write(t, b.path("ranks.gguf.txt"), bytes.Repeat([]byte("1"), int(b.Outputs[2].Size)))
-	want(t, reproduce(t, b.forge(t).dir, ReproduceOptions{Rerun: true}), "failed stage ranks: the first stage that differs", "it ran on another device and now on "+device)
+	want(t, reproduce(t, b.forge(t).dir, rerun), "failed stage ranks: the first stage that differs", "it ran on another device and now on "+device)
 	fixture.Must(t, os.Remove(b.path("ranks.gguf")))
 	want(t, reproduce(t, b.dir, ReproduceOptions{}), "failed", "ranks.gguf is needed", "--rerun")
 }
@@ -183,9 +187,7 @@ func TestErrorFeedbackIsOnlyConsistent(t *testing.T) {
 	text := filepath.Join(t.TempDir(), "text.txt")
 	write(t, text, read(t, "verify.go")[:1500])
 	b := build(t, "builtin:tiny-tuned", "      calibrate: true\n      tokens: 256\n      context: 128\n      text: '"+text+"'\n")
-	opts := sampled
-	opts.Sources = []string{text}
-	want(t, verify(t, b.dir, opts), "are consistent with the input of stage serving; error feedback is not derived again")
+	want(t, verify(t, b.dir, sampled), "are consistent with the input of stage serving; error feedback is not derived again")
 	b.change(t, ffnName, func(data []byte) { copy(data, data[len(data)/2:]) })
-	want(t, verify(t, b.forge(t).dir, opts), "failed serving.gguf: no rounding of stage serving's input gives "+ffnName+"\n")
+	want(t, verify(t, b.forge(t).dir, sampled), "failed serving.gguf: no rounding of stage serving's input gives "+ffnName+"\n")
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"strings"
 )
 
 // CheckChain recomputes every stage's key and follows every input and origin
@@ -44,6 +45,17 @@ func (m *Manifest) CheckChain() (findings Findings) {
 		findings.Add(Checked, "chain", "each stage's key follows from its parameters and inputs, back to the sources")
 	}
 	return findings
+}
+
+// OnlyRunOn reports whether a source is only text that a model was run on. It
+// is not needed where those stages are taken by digest.
+func (m *Manifest) OnlyRunOn(name string) bool {
+	needs := func(stage Stage) bool {
+		return slices.ContainsFunc(stage.Inputs, func(in Input) bool {
+			return in.Source == name && !(stage.Pinned() && (in.Param == "text" || strings.HasPrefix(in.Param, "prompts")))
+		})
+	}
+	return !slices.ContainsFunc(m.Stages, needs)
 }
 
 // A chain holds what the receipts before a stage give it to depend on.

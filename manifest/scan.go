@@ -13,7 +13,7 @@ import (
 )
 
 const (
-	scanChunkBytes = 512 << 10
+	scanChunkBytes = 1 << 20
 	scanChunks     = 8
 )
 
@@ -30,51 +30,42 @@ type scan struct {
 	err  error
 }
 
-// scanFile reads a file once. Its own digest and its tensors' digests run on the
-// same buffers: side by side, or paired on one core. The receipts must be in
-// order and not overlap.
+// scanFile reads a file once. Its own digest runs on the same buffers as its
+// tensors' digests: on a second core, or paired with them on this one. The
+// receipts must be in order and not overlap.
 func scanFile(ctx context.Context, file tensor.File, receipts []Tensor, paired bool, progress func(int64)) scan {
 	whole, parts := digest.New(), &tensorHasher{receipts: receipts, sum: digest.New()}
-	if paired {
-		parts.whole = whole
-	}
-	free := make(chan []byte, scanChunks)
-	toWhole, toParts := make(chan []byte, scanChunks), make(chan []byte, scanChunks)
-	var hashers sync.WaitGroup
-	hashers.Go(func() {
-		defer close(toParts)
-		for chunk := range toWhole {
-			if !paired {
+	free, filled := make(chan []byte, scanChunks), make(chan []byte, scanChunks)
+	var trailer sync.WaitGroup
+	if paired || file.Size() <= scanChunkBytes {
+		parts.whole, filled = whole, free
+	} else {
+		trailer.Go(func() {
+			for chunk := range filled {
 				whole.Write(chunk)
+				free <- chunk
 			}
-			toParts <- chunk
-		}
-	})
-	hashers.Go(func() {
-		for chunk := range toParts {
-			parts.add(chunk)
-			progress(int64(len(chunk)))
-			free <- chunk
-		}
-	})
+		})
+	}
 	var err error
-	for offset := int64(0); offset < file.Size() && err == nil; offset += scanChunkBytes {
+	for offset, made := int64(0), 0; offset < file.Size() && err == nil; offset += scanChunkBytes {
 		size := min(scanChunkBytes, file.Size()-offset)
-		var chunk []byte
-		if offset < scanChunks*scanChunkBytes {
-			chunk = make([]byte, size)
-		} else {
-			chunk = (<-free)[:size]
+		if len(free) == 0 && made < scanChunks {
+			free <- make([]byte, size)
+			made++
 		}
+		chunk := (<-free)[:size]
 		if _, err = io.ReadFull(io.NewSectionReader(file, offset, size), chunk); err != nil {
 			err = fmt.Errorf("reading from byte %d on: %w", offset, err)
 			break
 		}
-		toWhole <- chunk
+		parts.add(chunk)
+		filled <- chunk
+		progress(size)
 		err = ctx.Err()
 	}
-	close(toWhole)
-	hashers.Wait()
+	close(filled)
+	trailer.Wait()
 	return scan{size: file.Size(), sha256: digest.Hex(whole), tensors: parts.digests, dirt: parts.dirt, err: err}
 }
 

@@ -80,13 +80,17 @@ func HashFiles(ctx context.Context, folder tensor.Folder, names []string, opts V
 	return files, err
 }
 
-// CheckFiles compares a folder's files with those that a manifest pins for a source.
-func (s Source) CheckFiles(ctx context.Context, folder tensor.Folder, opts VerifyOptions) (findings Findings, err error) {
-	var names []string
+// Names lists the source's files.
+func (s Source) Names() (names []string) {
 	for _, file := range s.Files {
 		names = append(names, file.Name)
 	}
-	scans, err := scanAll(ctx, folder, names, nil, opts)
+	return names
+}
+
+// CheckFiles compares a folder's files with those that a manifest pins for a source.
+func (s Source) CheckFiles(ctx context.Context, folder tensor.Folder, opts VerifyOptions) (findings Findings, err error) {
+	scans, err := scanAll(ctx, folder, s.Names(), nil, opts)
 	if err != nil {
 		return nil, err
 	}
@@ -112,8 +116,15 @@ func scanAll(ctx context.Context, folder tensor.Folder, names []string, outputs 
 	scans, files := make([]scan, len(names)), make([]tensor.File, len(names))
 	var order []int
 	var total int64
+	err := parallel.For(ctx, len(names), func(i int) error {
+		files[i], scans[i].err = folder.Open(names[i])
+		return nil
+	})
+	if err != nil {
+		return nil, err
+	}
 	for i, name := range names {
-		if files[i], scans[i].err = folder.Open(name); scans[i].err != nil {
+		if scans[i].err != nil {
 			continue
 		}
 		if opts.Listed != nil && opts.Listed(name) != "" {

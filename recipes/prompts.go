@@ -69,6 +69,9 @@ func (p *planner) prompts(refs ...Ref) (read func() ([]corpus.Prompt, error), er
 	var inputs []input
 	var size int64
 	for _, ref := range refs {
+		if ref.source.isUnopened() {
+			continue
+		}
 		in, err := p.input(ref)
 		if err != nil {
 			return nil, err

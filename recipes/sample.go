@@ -58,6 +58,9 @@ func (s *Sample) sampler(p *planner, model *tensor.Model, defaultTokens int) (*s
 }
 
 func (s *Sample) readText(p *planner, model *tensor.Model) (*calibrate.Sample, error) {
+	if s.Text.source.isUnopened() {
+		return &calibrate.Sample{}, nil
+	}
 	in, err := p.input(s.Text)
 	if err != nil {
 		return nil, err

@@ -38,6 +38,26 @@ type sourceFolder struct {
 	notes     []string
 }
 
+// unopened stands for prompts or text that only stages taken by digest read, and
+// that whoever reproduces a build need not have.
+type unopened string
+
+func (u unopened) Name() string                     { return string(u) }
+func (u unopened) List() ([]string, error)          { return nil, u.refusal() }
+func (u unopened) Open(string) (tensor.File, error) { return nil, u.refusal() }
+
+func (u unopened) refusal() error {
+	return fmt.Errorf("the recipe reads %s, and by the manifest's receipts no stage needs it", string(u))
+}
+
+func (s *sourceFolder) isUnopened() bool {
+	if s == nil {
+		return false
+	}
+	_, ok := s.Folder.(unopened)
+	return ok
+}
+
 // A sourceFile is an opened file of a source.
 type sourceFile struct {
 	*stream.Source
@@ -144,6 +164,9 @@ func (s *sourceFolder) pinned() []*sourceFile {
 // receipt returns the source's record, and whether every digest in it is known.
 func (s *sourceFolder) receipt() (record manifest.Source, complete bool) {
 	record, complete = s.record, true
+	if s.isUnopened() {
+		return record, complete
+	}
 	record.Files = []manifest.File{}
 	for _, file := range s.pinned() {
 		sum := file.known()
@@ -187,7 +210,9 @@ func (p *Plan) openSource(ctx context.Context, ref *Ref) (*sourceFolder, error) 
 	}
 	s := &sourceFolder{files: map[string]*sourceFile{}, record: manifest.Source{Name: ref.Name}}
 	var err error
-	if open := builtinSource(ref.Name); open != nil {
+	if p.options.RecordedFiles != nil && p.options.Recorded.OnlyRunOn(ref.Name) {
+		s.Folder = unopened(ref.Name)
+	} else if open := builtinSource(ref.Name); open != nil {
 		var in input
 		in, err = open()
 		s.Folder, s.file = in.Folder, in.File

@@ -41,6 +41,9 @@ func (s *summary) FrontMatter() (string, error) {
 		if m.IsGGUF() {
 			matter.Tags = appendNew(matter.Tags, "gguf", strings.ToLower(m.Types[0].Type.String()))
 		}
+		if m.Kind == "export" {
+			matter.Tags = appendNew(matter.Tags, "vllm")
+		}
 		if m.hasHead() {
 			matter.Tags = appendNew(matter.Tags, "mtp", "speculative-decoding")
 		}
@@ -76,7 +79,7 @@ func (s *summary) Usages() (usages []usage) {
 		served := s.fileOfInput(m.Stage, "from")
 		switch {
 		case m.Kind == "export":
-			add("Serve with vLLM", "vllm serve %s", "./"+strings.TrimPrefix(path.Dir(m.Name), "."))
+			add("Serve with vLLM", "vllm serve %s", strings.TrimSuffix("./"+path.Dir(m.Name), "/."))
 		case m.isTrunk() && m.Engine == "memra":
 			add("Run in memra", "run-spec %s", m.Name)
 		case m.isTrunk() && m.hasHead():
