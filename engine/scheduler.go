@@ -132,7 +132,7 @@ func (s *scheduler) step(ctx context.Context) error {
 		tokens, spans = pieces[i].appendInputs(tokens), append(spans, pieces[i].span)
 	}
 	hidden := s.hidden.RowRange(0, len(tokens))
-	if err := s.embedding.Lookup(ctx, s.device, hidden, tokens); err != nil {
+	if err := s.embedding.lookup(ctx, s.device, hidden, tokens); err != nil {
 		return err
 	}
 	s.device.SetBatch(spans)

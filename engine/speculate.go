@@ -59,7 +59,7 @@ func (s *scheduler) draft(ctx context.Context, pieces []piece) error {
 func (s *scheduler) runHead(ctx context.Context, batch *headBatch, finalNorm backend.Matrix) ([]int32, error) {
 	before, x := s.picked.RowRange(0, len(batch.tokens)), s.hidden.RowRange(0, len(batch.tokens))
 	s.device.Copy(before, nil, s.hidden, batch.from)
-	if err := s.embedding.Lookup(ctx, s.device, x, batch.tokens); err != nil {
+	if err := s.embedding.lookup(ctx, s.device, x, batch.tokens); err != nil {
 		return nil, err
 	}
 	s.device.SetBatch(batch.spans)

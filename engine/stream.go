@@ -59,7 +59,7 @@ func NewStream(ctx context.Context, device backend.Backend, model *tensor.Model,
 	s.cut(rows)
 	s.pass, s.Hidden, s.trial = newPass(device, &g, rows), device.NewMatrix(len(tokens), g.Width), device.NewMatrix(rows, g.Width)
 	for i, c := range s.Chunks {
-		if err := s.embedding.Lookup(ctx, device, s.rows(i), tokens[c.First:][:c.Rows]); err != nil {
+		if err := s.embedding.lookup(ctx, device, s.rows(i), tokens[c.First:][:c.Rows]); err != nil {
 			s.Free()
 			return nil, err
 		}
@@ -219,7 +219,7 @@ func (s *Stream) EnterHead(ctx context.Context, model *tensor.Model, convention 
 	p.observe = observe
 	for i, c := range s.Chunks {
 		x := s.trial.RowRange(0, c.Rows)
-		if err := s.embedding.Lookup(ctx, p.Backend, x, next[c.First:][:c.Rows]); err != nil {
+		if err := s.embedding.lookup(ctx, p.Backend, x, next[c.First:][:c.Rows]); err != nil {
 			return err
 		}
 		join.forward(p, x, s.rows(i), finalNorm, convention)

@@ -25,20 +25,22 @@ func NewEmbedding(model *tensor.Model, g *Geometry) (*Embedding, error) {
 	return &Embedding{table: table}, l.err
 }
 
-// Lookup sets row i of dst to the embedding of tokens[i].
-func (e *Embedding) Lookup(ctx context.Context, device backend.Backend, dst backend.Matrix, tokens []int32) error {
+// Read fills dst with the embeddings of tokens, back to back.
+func (e *Embedding) Read(ctx context.Context, dst []float32, tokens []int32) error {
 	const tokensPerJob = 32
 	width := int(e.table.Cols())
-	e.values = slices.Grow(e.values[:0], len(tokens)*width)[:len(tokens)*width]
-	job := func(i int) error {
-		some := tokens[i*tokensPerJob : min((i+1)*tokensPerJob, len(tokens))]
-		return codec.ReadRows(e.table.Gather(some), 0, int64(len(some)), e.values[i*tokensPerJob*width:][:len(some)*width])
-	}
-	if err := parallel.For(ctx, (len(tokens)+tokensPerJob-1)/tokensPerJob, job); err != nil {
-		return err
-	}
+	return parallel.For(ctx, (len(tokens)+tokensPerJob-1)/tokensPerJob, func(job int) error {
+		some := tokens[job*tokensPerJob : min((job+1)*tokensPerJob, len(tokens))]
+		return codec.ReadRows(e.table.Gather(some), 0, int64(len(some)), dst[job*tokensPerJob*width:][:len(some)*width])
+	})
+}
+
+// lookup is Read into a device's matrix.
+func (e *Embedding) lookup(ctx context.Context, device backend.Backend, dst backend.Matrix, tokens []int32) error {
+	e.values = slices.Grow(e.values[:0], dst.Rows*dst.Cols)[:dst.Rows*dst.Cols]
+	err := e.Read(ctx, e.values, tokens)
 	device.Upload(dst, e.values)
-	return nil
+	return err
 }
 
 func (g *Geometry) checkTokens(tokens []int32) error {

@@ -1,6 +1,8 @@
 package train
 
 import (
+	"slices"
+
 	"github.com/ingot-build/ingot/corpus"
 	"github.com/ingot-build/ingot/engine/backend"
 )
@@ -35,8 +37,11 @@ func (s sequence) anchors() int { return s.rows() - s.firstAnchor }
 // before each sequence's first anchor.
 type batch struct {
 	sequences []sequence
-	// states holds the trunk's states for the sequences' tokens, back to back.
-	states  []float32
+	// own lists the sequences' distinct tokens, sorted.
+	own []int32
+	// inputs holds the trunk's state for each of the sequences' tokens, back to back,
+	// and then the embedding of each of own.
+	inputs  []float32
 	anchors int
 	passes  []passRows
 	// hiddenRows are the states of the first pass's rows. teacherRows[a+d] is the
@@ -95,12 +100,28 @@ func newBatch(sequences []sequence, depth, groupRows int) *batch {
 		b.groups = append(b.groups, g)
 		b.anchors, b.keyCount = b.anchors+g.anchors, b.keyCount+g.rows+(depth-1)*g.anchors
 	}
+	for _, s := range sequences {
+		b.own = append(b.own, s.tokens...)
+	}
+	slices.Sort(b.own)
+	b.own = slices.Compact(b.own)
 	b.layOut(b.addAnchors)
 	b.layOut(b.addContext)
 	for range depth - 1 {
 		b.teacherRows = append(b.teacherRows, -1)
 	}
 	return b
+}
+
+// ownIndexes maps tokens to their places in own, and keeps -1.
+func (b *batch) ownIndexes(tokens []int32) []int32 {
+	indexes := slices.Clone(tokens)
+	for i, token := range tokens {
+		if at, found := slices.BinarySearch(b.own, token); found {
+			indexes[i] = int32(at)
+		}
+	}
+	return indexes
 }
 
 // A place is where a sequence starts among the batch's states and its group's keys.

@@ -67,7 +67,7 @@ func (t *trainer) differentiate(b *batch, scored []int32) float64 {
 	for _, pass := range b.passes {
 		columns := pass.labels
 		if scored != nil {
-			columns = t.frozen.embeddingRows(columns)
+			columns = b.ownIndexes(columns)
 		}
 		dOutputs, labels = append(dOutputs, t.take(b.anchors, t.Width)), append(labels, t.uploadLabels(columns))
 	}

@@ -28,7 +28,7 @@ func TestGradientsMatchPyTorch(t *testing.T) {
 				tr, b := start(t, device, enginetest.Convert(t, fixture.Folder(t, checkpoint)), all, options)
 				tr.differentiate(b, nil)
 				theirs := pyTorchGradients(t, checkpoint, map[string]any{
-					"depth": tr.Depth, "loss": tr.Loss, "hidden": tr.Hidden, "temperature": teacherTemperature, "examples": all[:3], "states": b.states,
+					"depth": tr.Depth, "loss": tr.Loss, "hidden": tr.Hidden, "temperature": teacherTemperature, "examples": all[:3], "states": b.inputs,
 				})
 				if len(theirs) != len(tr.weights) {
 					t.Fatalf("PyTorch has %d gradients, and we have %d", len(theirs), len(tr.weights))

@@ -22,14 +22,15 @@ type rollout struct {
 
 func (t *trainer) roll(b *batch) *rollout {
 	t.rollouts++
-	states := t.upload(len(b.states)/t.Width, t.Width, b.states)
+	inputs := t.upload(len(b.inputs)/t.Width, t.Width, b.inputs)
+	states, embeddings := inputs.RowRange(0, inputs.Rows-len(b.own)), inputs.RowRange(inputs.Rows-len(b.own), len(b.own))
 	r := &rollout{batch: b, trunk: t.take(states.Rows, states.Cols)}
 	t.device.Evaluate(r.trunk, backend.Input{X: states, Norm: t.frozen.norm, Epsilon: t.Epsilon})
 	m := t.newMemory(b)
 	hidden := t.gather(t.carried(states, r.trunk), b.hiddenRows)
 	for pass, rows := range b.passes {
 		const finalNorm = "nextn.shared_head_norm"
-		joined, joinBackward := t.join(t.gather(t.frozen.embeddings, t.frozen.embeddingRows(rows.tokens)), hidden)
+		joined, joinBackward := t.join(t.gather(embeddings, b.ownIndexes(rows.tokens)), hidden)
 		attended, attentionBackward := t.attention(joined, t.gather(t.frozen.turns, rows.positions), m, pass)
 		state, feedForwardBackward := t.feedForward(attended)
 		output := t.norm(state, finalNorm)

@@ -71,11 +71,12 @@ func randomJob(b *testing.B) Job {
 	const prompt, output, sequences = 64, 256, 12 * 20
 	folder := synth.Must(b, "9b")
 	model, random := enginetest.Convert(b, folder), rand.New(rand.NewPCG(1, 2))
+	words := rand.NewZipf(random, 1.1, 3, 248319)
 	job := Job{Head: model, Trunk: model, Dir: b.TempDir(), Options: Options{Epochs: 1}}
 	for i := range sequences + 1 {
 		tokens := make([]int32, prompt+output)
 		for i := range tokens {
-			tokens[i] = random.Int32N(20000)
+			tokens[i] = int32(words.Uint64())
 		}
 		job.Answers = append(job.Answers, corpus.Record{Prompt: tokens[:prompt], Output: tokens[prompt:], HeldOut: i == sequences})
 	}

@@ -8,6 +8,7 @@ import (
 	"iter"
 	"os"
 	"path/filepath"
+	"slices"
 
 	"github.com/ingot-build/ingot/engine"
 	"github.com/ingot-build/ingot/internal/atomicfile"
@@ -101,22 +102,24 @@ func (t *trainer) writeWave(ctx context.Context, file *atomicfile.File, wave []s
 	return t.device.Err()
 }
 
-// readBatch lays a batch out and reads its states into buffer, which it may replace.
+// readBatch lays a batch out and reads its inputs into buffer, which it may replace.
 func (t *trainer) readBatch(ctx context.Context, sequences []sequence, buffer []float32) (*batch, error) {
 	b := newBatch(sequences, t.Depth, t.groupRows)
 	starts := make([]int, len(sequences)+1)
 	for i, s := range sequences {
 		starts[i+1] = starts[i] + len(s.tokens)*t.Width
 	}
-	if size := starts[len(sequences)]; size > cap(buffer) {
-		b.states = make([]float32, size)
-	} else {
-		b.states = buffer[:size]
-	}
-	return b, parallel.For(ctx, len(sequences), func(i int) error {
+	embeddings := starts[len(sequences)]
+	size := embeddings + len(b.own)*t.Width
+	b.inputs = slices.Grow(buffer[:0], size)[:size]
+	err := parallel.For(ctx, len(sequences), func(i int) error {
 		s := sequences[i]
-		return codec.ReadRows(t.states, int64(s.firstState), int64(len(s.tokens)), b.states[starts[i]:starts[i+1]])
+		return codec.ReadRows(t.states, int64(s.firstState), int64(len(s.tokens)), b.inputs[starts[i]:starts[i+1]])
 	})
+	if err != nil {
+		return nil, err
+	}
+	return b, t.frozen.embedding.Read(ctx, b.inputs[embeddings:], b.own)
 }
 
 // batches yields a batch for each run, and reads the next while one is in use.
@@ -146,7 +149,7 @@ func (t *trainer) batches(ctx context.Context, runs [][]sequence) iter.Seq2[*bat
 			if !yield(current.batch, current.err) {
 				return
 			}
-			spare = current.states
+			spare = current.inputs
 		}
 	}
 }

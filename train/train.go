@@ -181,7 +181,7 @@ func (t *trainer) load(ctx context.Context) error {
 		return err
 	}
 	t.trained, t.heldOut = all[:len(t.trained)], all[len(t.trained):]
-	if err := t.frozen.load(ctx, t.device, t.Trunk, &t.Geometry, all, t.Seed); err != nil {
+	if err := t.frozen.load(ctx, t.device, t.Trunk, &t.Geometry); err != nil {
 		return err
 	}
 	block, _ := t.Head.Blocks()
@@ -228,13 +228,14 @@ func (t *trainer) schedule() (steps [][]sequence) {
 
 func (t *trainer) train(ctx context.Context) error {
 	steps, saved := t.schedule(), time.Now()
+	vocabulary := newSampledVocabulary(t.Geometry.Vocabulary, t.Options.Vocabulary, t.trained, t.Seed)
 	for b, err := range t.batches(ctx, steps[min(len(t.result.Losses), len(steps)):]) {
 		if err != nil {
 			// An interrupted run keeps every step that it finished.
 			return errors.Join(err, t.saveCheckpoint())
 		}
 		step := len(t.result.Losses) + 1
-		loss := t.differentiate(b, t.frozen.scored(t.Options.Vocabulary, step))
+		loss := t.differentiate(b, vocabulary.scored(b.own, step))
 		if err := t.update(step, learningRate(t.LearningRate, step, len(steps))); err != nil {
 			return err
 		}

@@ -113,18 +113,17 @@ func TestALongAnswerKeepsItsEnd(t *testing.T) {
 	}
 }
 
-func TestEveryUnseenTokenIsScoredInTurn(t *testing.T) {
-	var f frozen
-	f.index(1000, []sequence{{tokens: []int32{7, 3, 900}}}, 1)
+func TestEveryTokenIsScoredInTurn(t *testing.T) {
+	sequences := []sequence{{tokens: []int32{7, 3, 900, 7}}}
 	var all []int32
-	for step := range 8 {
-		tokens := f.scored(128, step)
-		if len(tokens) != 128 || !slices.Equal(tokens[:3], []int32{3, 7, 900}) {
+	for step := range 30 {
+		tokens := newSampledVocabulary(1000, 128, sequences, 1).scored([]int32{3, 500}, step)
+		if len(tokens) != 128 || !slices.Equal(tokens[:4], []int32{3, 500, 7, 900}) {
 			t.Fatalf("step %d scores %v", step, tokens)
 		}
 		all = append(all, tokens...)
 	}
-	if slices.Sort(all); len(slices.Compact(all)) != 1000 || f.scored(1000, 0) != nil {
+	if slices.Sort(all); len(slices.Compact(all)) != 1000 || newSampledVocabulary(1000, 1000, sequences, 1).scored(nil, 0) != nil {
 		t.Error("some tokens are never scored")
 	}
 }
