@@ -87,11 +87,18 @@ func ExportHead(model *tensor.Model) (stored []tensor.Tensor, err error) {
 // it has a tensor scale, its values in BF16 with that scale applied.
 func Unscaled(model *tensor.Model, name string) (tensor.Tensor, bool) {
 	source, found := quantize.SourceOf(model, name)
-	if scale, scaled := model.Tensor(tensor.ScaleName(name)); !found || !scaled || scale.Values() == 0 || source.Values() == 0 {
+	if !found || !HasTensorScale(model, source.Tensor) {
 		return source.Tensor, found
 	}
 	return computed(source.Tensor, "apply tensor scale, to BF16", tensor.BF16, byExpert(source.ExpertRows(), source.Cols(),
 		func(first, _ int64, dst []float32) error { return source.Read(first, dst) })), true
+}
+
+// HasTensorScale reports whether the model multiplies a weight by one value, or
+// by one for each expert. Some architectures use the name ".scale" for other things.
+func HasTensorScale(model *tensor.Model, weight tensor.Tensor) bool {
+	scale, found := model.Tensor(tensor.ScaleName(weight.Name))
+	return found && weight.Values() > 0 && (scale.Values() == 1 || scale.Values() == quantize.Experts(weight))
 }
 
 // SameShape compares shapes without their axes of length one, which GGUF

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"reflect"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -76,18 +77,22 @@ func Strip(model *tensor.Model) *Result {
 	return result
 }
 
+// inputScale matches the scales of activations and of the KV cache.
+var inputScale = regexp.MustCompile(`\.(input|k|v)_scale$`)
+
 // headOf returns the tensors of a model's MTP blocks. Tensor scales are folded
 // into their weights: with one in its head, llama.cpp refuses a trunk unless MTP is on.
 func headOf(model *tensor.Model) (head []tensor.Tensor) {
-	for i, e := range OfModel(model) {
-		isSide := strings.HasSuffix(e.Name, ".scale") || strings.HasSuffix(e.Name, ".input_scale")
-		if e.Part != convert.Head || isSide {
+	for _, e := range OfModel(model) {
+		if e.Part != convert.Head || inputScale.MatchString(e.Name) {
 			continue
 		}
-		t := model.Tensors[i]
-		if strings.HasSuffix(e.Name, ".weight") {
-			t, _ = convert.Unscaled(model, e.Name)
+		if module, isScale := strings.CutSuffix(e.Name, ".scale"); isScale {
+			if weight, found := model.Tensor(module + ".weight"); found && convert.HasTensorScale(model, weight) {
+				continue
+			}
 		}
+		t, _ := convert.Unscaled(model, e.Name)
 		head = append(head, t)
 	}
 	slices.SortFunc(head, quantize.FileOrder)
