@@ -288,7 +288,7 @@ func (f *outputFolder) commit() error {
 	for _, receipt := range f.staged {
 		path := f.finalPath(receipt.Name)
 		before, _ := cache.IdentifyPath(f.paths[receipt.Name])
-		if err := os.Rename(f.paths[receipt.Name], path); err != nil {
+		if err := atomicfile.Replace(f.paths[receipt.Name], path); err != nil {
 			return err
 		}
 		if f.cache.Digest(before) == receipt.SHA256 {

@@ -21,6 +21,8 @@ import (
 type step struct {
 	*Stage
 	inputs []binding
+	// upstream is the result of ancestors, once known.
+	upstream []*step
 
 	// work is nil while an input is pending, and stale is set once one was made.
 	work  *work
@@ -98,15 +100,17 @@ func (s *step) dependsOn(other *step) bool { return slices.Contains(s.ancestors(
 
 // ancestors returns s and the steps whose results reach it.
 func (s *step) ancestors() []*step {
-	steps := []*step{s}
-	for i := 0; i < len(steps); i++ {
-		for _, in := range steps[i].inputs {
-			if in.step != nil && !slices.Contains(steps, in.step) {
-				steps = append(steps, in.step)
+	if s.upstream == nil {
+		s.upstream = []*step{s}
+		for i := 0; i < len(s.upstream); i++ {
+			for _, in := range s.upstream[i].inputs {
+				if in.step != nil && !slices.Contains(s.upstream, in.step) {
+					s.upstream = append(s.upstream, in.step)
+				}
 			}
 		}
 	}
-	return steps
+	return s.upstream
 }
 
 // sourcesOf returns the sources that reach any of steps.

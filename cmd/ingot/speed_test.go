@@ -122,6 +122,7 @@ func (j *wholeJob) fromOneGGUF(b *testing.B) {
 		_, err = digest.Reader(file)
 		hashing = time.Since(started).Seconds()
 		fixture.Must(b, errors.Join(err, file.Close()))
+		b.ReportMetric(0, "ns/op")
 		b.ReportMetric(hashing, "s")
 	})
 	for _, target := range j.targets {

@@ -34,11 +34,20 @@ func (f *File) Commit() error {
 	if err := errors.Join(f.Sync(), f.Close()); err != nil {
 		return err
 	}
-	if err := os.Rename(f.Name(), f.path); err != nil {
+	if err := Replace(f.Name(), f.path); err != nil {
 		return err
 	}
 	f.committed = true
 	return SyncDir(filepath.Dir(f.path))
+}
+
+// Replace renames a file to path. It takes the permissions of a file that was
+// there, so that a private file stays private.
+func Replace(from, path string) error {
+	if old, err := os.Stat(path); err == nil && old.Mode().IsRegular() {
+		_ = os.Chmod(from, old.Mode().Perm()) // some file systems have no permissions
+	}
+	return os.Rename(from, path)
 }
 
 // Discard removes a file that was not committed.

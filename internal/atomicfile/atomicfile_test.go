@@ -1,6 +1,7 @@
 package atomicfile
 
 import (
+	"errors"
 	"os"
 	"path/filepath"
 	"strings"
@@ -46,6 +47,16 @@ func TestOnlyCommitReplaces(t *testing.T) {
 				t.Error(diff)
 			}
 		})
+	}
+}
+
+func TestPrivateFileStaysPrivate(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "file")
+	fixture.Must(t, os.WriteFile(path, nil, 0o600))
+	before, err := os.Stat(path)
+	fixture.Must(t, errors.Join(err, WriteFile(path, []byte("new"))))
+	if after, err := os.Stat(path); err != nil || after.Mode() != before.Mode() {
+		t.Errorf("mode %v became %v (%v)", before.Mode(), after.Mode(), err)
 	}
 }
 

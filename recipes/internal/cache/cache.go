@@ -5,6 +5,7 @@
 package cache
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -38,14 +39,17 @@ var IsDigest = regexp.MustCompile(`^[0-9a-f]{64}$`).MatchString
 // remembers nothing.
 type Cache struct{ dir string }
 
-// Open creates the folder if it is not there.
+// Open creates the folder if it is not there, for its user alone: it can hold
+// answers to private prompts.
 func Open(dir string) (*Cache, error) {
+	err := os.MkdirAll(dir, 0o700)
 	for _, folder := range []string{digestsFolder, stagesFolder, locksFolder} {
-		if err := os.MkdirAll(filepath.Join(dir, folder), 0o777); err != nil {
-			return nil, fmt.Errorf("the cache is unusable (choose another with --cache, or use --no-cache): %w", err)
-		}
+		err = cmp.Or(err, os.MkdirAll(filepath.Join(dir, folder), 0o777))
 	}
-	dir, err := filepath.Abs(dir)
+	if err != nil {
+		return nil, fmt.Errorf("the cache is unusable (choose another with --cache, or use --no-cache): %w", err)
+	}
+	dir, err = filepath.Abs(dir)
 	return &Cache{dir}, err
 }
 
