@@ -92,7 +92,7 @@ func Parse(data []byte, set map[string]string) (*Recipe, error) {
 	}
 	var document yaml.Node
 	if err := yaml.Load(text, &document); err != nil {
-		return nil, fmt.Errorf("not a recipe in YAML: %w", located(&document, err))
+		return nil, syntaxError(string(text), err)
 	}
 	if len(document.Content) != 1 || document.Content[0].Kind != yaml.MappingNode {
 		return nil, errors.New("not a recipe: it must hold version, name and stages")
@@ -102,7 +102,7 @@ func Parse(data []byte, set map[string]string) (*Recipe, error) {
 		return nil, err
 	}
 	recipe := &Recipe{}
-	if version := valueOf(root, "version"); version != nil && (version.Load(&recipe.Version) != nil || recipe.Version < 1 || recipe.Version > FormatVersion) {
+	if version := valueOf(root, "version"); version != nil && (decodeValue(version, reflect.ValueOf(&recipe.Version).Elem()) != nil || recipe.Version < 1 || recipe.Version > FormatVersion) {
 		return nil, located(version, fmt.Errorf("the recipe has format version %q and this ingot reads 1 to %d", version.Value, FormatVersion))
 	}
 	err = decodeFields(root, recipe, map[string]func(*yaml.Node) error{
@@ -113,6 +113,16 @@ func Parse(data []byte, set map[string]string) (*Recipe, error) {
 		return nil, err
 	}
 	return recipe, nil
+}
+
+// syntaxError quotes the line at fault, which shows a tab or a no-break space.
+func syntaxError(text string, err error) error {
+	err = located(&yaml.Node{}, err)
+	lines := strings.Split(text, "\n")
+	if at, ok := errors.AsType[*lineError](err); ok && at.line >= 1 && at.line <= len(lines) {
+		return fmt.Errorf("not a recipe in YAML: %w: %.80q", err, lines[at.line-1])
+	}
+	return fmt.Errorf("not a recipe in YAML: %w", err)
 }
 
 func (r *Recipe) decodeStages(list *yaml.Node) (err error) {
@@ -187,12 +197,14 @@ func decodeFields(node *yaml.Node, target any, special map[string]func(*yaml.Nod
 }
 
 func decodeValue(node *yaml.Node, target reflect.Value) error {
-	if target.Kind() == reflect.String && node.Kind == yaml.ScalarNode {
-		node = &yaml.Node{Kind: yaml.ScalarNode, Tag: "!!str", Value: node.Value, Line: node.Line}
-	}
-	// A parameter that was left as a single value stands for a list of one.
-	if target.Kind() == reflect.Slice && node.Kind == yaml.ScalarNode {
-		node = &yaml.Node{Kind: yaml.SequenceNode, Content: []*yaml.Node{node}, Line: node.Line}
+	// The field decides what a single value is, and not its quotes: text, a list of one or a number.
+	if scalar := *node; node.Kind == yaml.ScalarNode {
+		switch scalar.Style, scalar.Tag, node = 0, "", &scalar; target.Kind() {
+		case reflect.String:
+			scalar.Tag = "!!str"
+		case reflect.Slice:
+			node = &yaml.Node{Kind: yaml.SequenceNode, Content: []*yaml.Node{&scalar}, Line: scalar.Line}
+		}
 	}
 	return node.Load(target.Addr().Interface(), yaml.WithKnownFields())
 }
