@@ -27,33 +27,44 @@ type expander struct {
 	budget int
 }
 
+// expand returns a recipe without its params, which are filled in.
 func expand(root *yaml.Node, set map[string]string) (*yaml.Node, error) {
-	e := &expander{budget: 4 * maxRecipeBytes}
-	params := map[string]*yaml.Node{}
+	e := &expander{params: map[string]*yaml.Node{}, budget: 4 * maxRecipeBytes}
 	if declared := valueOf(root, "params"); declared != nil && !isBlank(declared) {
-		declared, err := e.copy(declared, 0)
-		if err != nil {
+		if err := e.declare(declared, set); err != nil {
 			return nil, err
 		}
-		if declared.Kind != yaml.MappingNode {
-			return nil, located(declared, errors.New("params must be names with their default values"))
-		}
-		for i := 0; i < len(declared.Content); i += 2 {
-			params[declared.Content[i].Value] = declared.Content[i+1]
-		}
+		*declared = yaml.Node{Kind: yaml.ScalarNode}
 	}
 	for _, name := range slices.Sorted(maps.Keys(set)) {
-		if params[name] == nil {
-			return nil, fmt.Errorf("--set %s: %w", name, noParam(name, params))
+		if e.params[name] == nil {
+			return nil, fmt.Errorf("--set %s: %w", name, noParam(name, e.params))
 		}
-		value, err := typedValue(set[name], params[name])
-		if err != nil {
-			return nil, fmt.Errorf("--set %s: %w", name, err)
-		}
-		params[name] = value
 	}
-	e.params = params
 	return e.copy(root, 0)
+}
+
+// declare reads the params in order, so that a default can use earlier ones.
+func (e *expander) declare(declared *yaml.Node, set map[string]string) (err error) {
+	if declared.Kind != yaml.MappingNode {
+		return located(declared, errors.New("params must be names with their default values"))
+	}
+	for i := 0; i < len(declared.Content); i += 2 {
+		name, value := declared.Content[i].Value, declared.Content[i+1]
+		if e.params[name] != nil {
+			return located(declared.Content[i], fmt.Errorf("%s is given twice", name))
+		}
+		if text, ok := set[name]; !ok {
+			value, err = e.copy(value, 0)
+		} else if value, err = typedValue(text, value); err != nil {
+			err = fmt.Errorf("--set %s: %w", name, err)
+		}
+		if err != nil {
+			return err
+		}
+		e.params[name] = value
+	}
+	return nil
 }
 
 func noParam(name string, params map[string]*yaml.Node) error {

@@ -61,15 +61,16 @@ func TestRecipesAsPeopleSaveThem(t *testing.T) {
 	}
 	want := resolved(t, cleanRecipe, nil)
 	for name, text := range map[string]string{
-		"BOM":             "\ufeff" + cleanRecipe,
-		"CRLF":            strings.ReplaceAll(cleanRecipe, "\n", "\r\n"),
-		"blank lines":     "\n\n" + strings.ReplaceAll(cleanRecipe, "\n", " \n\n"),
-		"no last newline": strings.TrimSpace(cleanRecipe),
-		"document marker": "# notes\n---\n" + cleanRecipe,
-		"quoted numbers":  strings.NewReplacer("version: 1", "version: '1'", "512", `"512"`).Replace(cleanRecipe),
-		"UTF-16":          string(wide),
-		"alias":           strings.NewReplacer("id: small", "id: &it small", "model: small", "model: *it").Replace(cleanRecipe),
-		"as recorded":     strings.ReplaceAll(want, "${", "$${"),
+		"BOM":               "\ufeff" + cleanRecipe,
+		"CRLF":              strings.ReplaceAll(cleanRecipe, "\n", "\r\n"),
+		"blank lines":       "\n\n" + strings.ReplaceAll(cleanRecipe, "\n", " \n\n"),
+		"no last newline":   strings.TrimSpace(cleanRecipe),
+		"document marker":   "# notes\n---\n" + cleanRecipe,
+		"quoted numbers":    strings.NewReplacer("version: 1", "version: '1'", "512", `"512"`).Replace(cleanRecipe),
+		"earlier parameter": strings.Replace(cleanRecipe, "  type: q4_k_m", "  bits: 4\n  type: q${bits}_k_m", 1),
+		"UTF-16":            string(wide),
+		"alias":             strings.NewReplacer("id: small", "id: &it small", "model: small", "model: *it").Replace(cleanRecipe),
+		"as recorded":       strings.ReplaceAll(want, "${", "$${"),
 	} {
 		if diff := cmp.Diff(want, resolved(t, text, nil)); diff != "" {
 			t.Errorf("%s: %s", name, diff)
