@@ -7,8 +7,8 @@ import (
 	"github.com/ingot-build/ingot/corpus"
 )
 
-// The mass method estimates in how many answers each token would occur in a new
-// corpus of the same size. It uses only operations that IEEE 754 defines exactly,
+// The mass method estimates how often each token would occur in a new corpus of
+// the same size: in how many answers, times how often in each. It uses only operations that IEEE 754 defines exactly,
 // and conversions keep products from being fused, so ranks are the same anywhere.
 const (
 	// priorAnswers is the weight of a token's prior, against that of its presence.
@@ -16,6 +16,9 @@ const (
 	// steadyCount draws the factor of a trait that few tokens have toward 1.
 	steadyCount = 8
 	fitRounds   = 6
+	// A token counts at most mostUses times in one answer, since greedy decoding loops,
+	// and its mean starts from steadyCount answers with typicalUses.
+	mostUses, typicalUses = 16, 1.5
 	// idOffset softens the preference for low ids, which BPE gives to common tokens.
 	idOffset = 256
 )
@@ -24,15 +27,34 @@ const (
 // updated by a Poisson count. The prior is the token's flat mass, corrected for
 // the kinds of token that flat mass overrates or underrates in this corpus.
 func massScores(kept []corpus.Record, mass *corpus.Mass, traits []traits) []float64 {
-	scale, factors := fitPrior(kept, mass, traits)
+	answers, uses := tally(kept, len(traits))
+	scale, factors := fitPrior(trialsOf(answers, mass, traits))
 	scores := shares(mass.Flat[:]...)
 	for id, share := range scores {
 		prior := float64(2 * scale * share * factors.of(traits[id]))
 		presence := float64(mass.Presence[id]) / corpus.MassUnit
 		// Whatever its prior, a token that several answers had will come again.
-		scores[id] = max(prior*(priorAnswers+presence)/(priorAnswers+prior), (presence-1)/2)
+		expected := max(prior*(priorAnswers+presence)/(priorAnswers+prior), (presence-1)/2)
+		scores[id] = expected * (uses[id] + steadyCount*typicalUses) / (answers[0][id] + answers[1][id] + steadyCount)
 	}
 	return scores
+}
+
+// tally counts the answers of each half that have each token, and its uses in all.
+func tally(records []corpus.Record, vocabulary int) (answers [2][]float64, uses []float64) {
+	answers, uses = [2][]float64{make([]float64, vocabulary), make([]float64, vocabulary)}, make([]float64, vocabulary)
+	for _, record := range records {
+		half, ids := answers[record.Half()], slices.Sorted(slices.Values(record.Output))
+		for i, id := range ids {
+			if i == 0 || ids[i-1] != id {
+				half[id]++
+			}
+			if i < mostUses || ids[i-mostUses] != id {
+				uses[id]++
+			}
+		}
+	}
+	return answers, uses
 }
 
 // shares turns sums of flat mass into a distribution that leans to low ids.
@@ -60,14 +82,7 @@ type trial struct {
 	expected, seen float64
 }
 
-func trialsOf(kept []corpus.Record, mass *corpus.Mass, traits []traits) (trials []trial) {
-	answers := [2][]float64{make([]float64, len(traits)), make([]float64, len(traits))}
-	for _, record := range kept {
-		counts := answers[record.Half()]
-		for _, id := range slices.Compact(slices.Sorted(slices.Values(record.Output))) {
-			counts[id]++
-		}
-	}
+func trialsOf(answers [2][]float64, mass *corpus.Mass, traits []traits) (trials []trial) {
 	for half := range answers {
 		for id, share := range shares(mass.Flat[half]) {
 			if answers[half][id] == 0 {
@@ -91,8 +106,7 @@ func (f *factors) of(t traits) float64 {
 
 // fitPrior finds the scale and factors with which each half best predicts the
 // other's new tokens, by iterative proportional fitting.
-func fitPrior(kept []corpus.Record, mass *corpus.Mass, traits []traits) (scale float64, f factors) {
-	trials := trialsOf(kept, mass, traits)
+func fitPrior(trials []trial) (scale float64, f factors) {
 	// The starting values keep a corpus with one half, or no new token, from giving 0 or infinity.
 	allSeen, allExpected := 1.0, 1e-6
 	for _, t := range trials {

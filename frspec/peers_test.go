@@ -139,13 +139,14 @@ func BenchmarkRounding(b *testing.B) {
 			original := tiny(b, name)
 			trunk := served(b, original, "q5_k")
 			e, generator := mustLoad(b, trunk)
-			c, err := corpus.Generate(b.Context(), generator, corpus.Job{Settings: corpus.Settings{MaxTokens: 64}, Tokens: 30000, Mass: true})
+			c, err := corpus.Generate(b.Context(), generator, corpus.Job{Settings: corpus.Settings{MaxTokens: 48, Sampling: engine.Sampling{Temperature: 1}}, Tokens: 30000, Mass: true})
 			fixture.Must(b, err)
 			ranks, _, err := frspec.Mine(c, trunk, frspec.Mass, 1024)
 			fixture.Must(b, err)
 			job := engine.Job{K: 3}
+			// Short greedy runs from sampled text vary more than long ones, which loop.
 			for _, record := range c.Records {
-				job.Requests = append(job.Requests, engine.Request{Prompt: record.Prompt, MaxTokens: len(record.Output)})
+				job.Requests = append(job.Requests, engine.Request{Prompt: record.IDs()[:len(record.Prompt)+len(record.Output)/2], MaxTokens: 24})
 			}
 			for unit, source := range map[string]*tensor.Model{"once": original, "twice": nil} {
 				draft := draftOf(b, trunk, frspec.DraftOptions{Layout: frspec.Masked, Ranks: ranks, MapType: tensor.I32, Original: source})

@@ -86,7 +86,7 @@ func TestMassRanksDoNotMove(t *testing.T) {
 	}
 	ranks, err := frspec.Rank(c, tiny(t, "tiny-base"), frspec.Mass)
 	fixture.Must(t, err)
-	if got := digest.Bytes(ranks.Text()); got != "ceffb1d10ada641ff479b33b3fcbe516f590e60807b8fcfad92b4767268e561a" {
+	if got := digest.Bytes(ranks.Text()); got != "6c6fc5474cbb701470f020e8c42dfe91df5a37024221efbca01633a419bfe18b" {
 		t.Errorf("the ranks have digest %s", got)
 	}
 }

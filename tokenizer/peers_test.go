@@ -4,6 +4,7 @@ package tokenizer_test
 
 import (
 	"encoding/json"
+	"fmt"
 	"math/rand/v2"
 	"os"
 	"path/filepath"
@@ -200,7 +201,7 @@ func BenchmarkQwen35(b *testing.B) {
 	}
 	dir := fixture.Checkpoint(b, "tiny-base")
 	editJSON(b, dir, "tokenizer.json", func(spec map[string]any) {
-		spec["added_tokens"], spec["model"] = nil, map[string]any{"type": "BPE", "vocab": vocab, "merges": merges}
+		spec["added_tokens"], spec["model"] = []any{}, map[string]any{"type": "BPE", "vocab": vocab, "merges": merges}
 	})
 	b.Run("FromCheckpoint", func(b *testing.B) {
 		for b.Loop() {
@@ -212,18 +213,26 @@ func BenchmarkQwen35(b *testing.B) {
 			build(b, metadata)
 		}
 	})
-	b.Run("Encode", func(b *testing.B) {
-		var text string
-		for _, pattern := range []string{"docs/*.md", "corpus/pack/*", "engine/*.go"} {
-			paths, _ := filepath.Glob(fixture.Path(b, pattern))
-			for _, path := range paths {
-				text += readFile(b, path)
-			}
+	var text string
+	for _, pattern := range []string{"docs/*.md", "corpus/pack/*", "engine/*.go"} {
+		paths, _ := filepath.Glob(fixture.Path(b, pattern))
+		for _, path := range paths {
+			text += readFile(b, path)
 		}
+	}
+	b.Run("Encode", func(b *testing.B) {
 		tok := build(b, metadata)
 		b.SetBytes(int64(len(text)))
 		for b.Loop() {
 			tok.Encode(text)
 		}
+	})
+	b.Run("HuggingFace", func(b *testing.B) {
+		stdout, _ := peers.Run(b, peers.Python(b), "testdata/speed.py", filepath.Join(dir, "tokenizer.json"), writeFile(b, dir, "text", text))
+		var load, encode float64
+		_, err := fmt.Sscan(string(stdout), &load, &encode)
+		fixture.Must(b, err)
+		b.ReportMetric(1000*load, "ms/load")
+		b.ReportMetric(float64(len(text))/1e6/encode, "MB/s")
 	})
 }
