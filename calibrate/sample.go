@@ -62,7 +62,7 @@ func SampleOf(model *tensor.Model, c *corpus.Corpus) (*Sample, error) {
 	if err != nil {
 		return nil, err
 	}
-	identity, err := corpus.Identify(model, "")
+	identity, err := corpus.Identify(model)
 	if err != nil {
 		return nil, err
 	}

@@ -56,7 +56,7 @@ type Endpoint struct {
 	// tokenizer is needed only for a server that gives no token ids.
 	tokenizer    *tokenizer.Tokenizer
 	tokenizerErr error
-	// llama says that the server is a llama-server.
+	// llama says that the server is a llama-server, which is asked for ids in its own way.
 	llama bool
 	// firstWait is the pause before the first retry; it doubles from there.
 	firstWait   time.Duration
@@ -64,8 +64,8 @@ type Endpoint struct {
 }
 
 // NewEndpoint connects to a server that serves model, of which only the
-// tokenizer is read. digest is as for Local.
-func NewEndpoint(ctx context.Context, options EndpointOptions, model *tensor.Model, digest string) (*Endpoint, error) {
+// tokenizer is read.
+func NewEndpoint(ctx context.Context, options EndpointOptions, model *tensor.Model) (*Endpoint, error) {
 	base, err := url.Parse(options.URL)
 	if err != nil || base.Host == "" || base.Scheme != "http" && base.Scheme != "https" {
 		return nil, errors.New("the endpoint is not a URL such as http://localhost:8000/v1")
@@ -83,7 +83,7 @@ func NewEndpoint(ctx context.Context, options EndpointOptions, model *tensor.Mod
 		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 	}}
 	e.tokenizer, e.tokenizerErr = tokenizer.New(model.Metadata)
-	if e.model, err = Identify(model, digest); err != nil {
+	if e.model, err = Identify(model); err != nil {
 		return nil, err
 	}
 	return e, e.findModel(ctx)
@@ -173,13 +173,13 @@ func (e *Endpoint) answer(ctx context.Context, b *batch, index int) (prompt, out
 	body := map[string]any{
 		"model": e.options.Model, "max_tokens": request.MaxTokens, "seed": request.Seed % math.MaxInt32,
 		"temperature": request.Sampling.Temperature, "top_p": cmp.Or(request.Sampling.TopP, 1),
-		// vLLM and SGLang give ids for the first, llama-server for the other two.
-		"return_token_ids": true, "return_tokens": true, "verbose": true,
+		"return_token_ids": true,
 	}
 	if request.Sampling.TopK > 0 {
 		body["top_k"] = request.Sampling.TopK
 	}
 	if e.llama {
+		body["return_tokens"], body["verbose"] = true, true
 		// Older ones give ids only beside probabilities, of which these are the cheapest.
 		body["n_probs"], body["post_sampling_probs"] = 1, true
 	}

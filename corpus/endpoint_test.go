@@ -30,7 +30,7 @@ func serve(t *testing.T, model *tensor.Model, reply func(r *http.Request) (int, 
 		_, _ = io.WriteString(w, body)
 	}))
 	t.Cleanup(server.Close)
-	endpoint, err := NewEndpoint(t.Context(), EndpointOptions{URL: server.URL, APIKey: "secret", Concurrency: 3}, model, "")
+	endpoint, err := NewEndpoint(t.Context(), EndpointOptions{URL: server.URL, APIKey: "secret", Concurrency: 3}, model)
 	fixture.Must(t, err)
 	endpoint.firstWait = time.Millisecond
 	return endpoint

@@ -8,6 +8,8 @@ import (
 	"reflect"
 	"slices"
 	"strconv"
+	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/ingot-build/ingot/engine"
@@ -30,6 +32,9 @@ type Job struct {
 	Limit int
 	// Mass asks for Corpus.Mass where the generator can give it.
 	Mass bool
+	// Digest, if set, gives the digest of the exact model. It may take a while, and
+	// a new corpus is generated meanwhile.
+	Digest func() (string, error)
 	// Progress, if set, hears how much of the budget is done.
 	Progress func(done, total int)
 	// Checkpoint, if set, is given the corpus every few seconds, and once more
@@ -110,6 +115,10 @@ type miner struct {
 	tokens, reserved   int
 	started, fruitless int
 
+	// digest waits for the job's Digest, and digested is set once that is quick.
+	digest   func() (string, error)
+	digested atomic.Bool
+
 	unsaved  bool
 	saveTime time.Time
 }
@@ -137,6 +146,13 @@ func newMiner(c *Corpus, generator Generator, job Job) (m *miner, err error) {
 	if m.schedule, err = newSchedule(job.Prompts, job.Weights, job.HoldOut); err != nil {
 		return nil, err
 	}
+	m.digest = sync.OnceValues(func() (string, error) {
+		defer m.digested.Store(true)
+		if job.Digest == nil {
+			return "", nil
+		}
+		return job.Digest()
+	})
 	if err := m.begin(); err != nil {
 		return nil, err
 	}
@@ -161,7 +177,7 @@ func newMiner(c *Corpus, generator Generator, job Job) (m *miner, err error) {
 var ErrChanged = errors.New("the corpus cannot be continued")
 
 // begin starts an empty corpus, or checks that the job is the one that began it.
-func (m *miner) begin() error {
+func (m *miner) begin() (err error) {
 	model, device, hasMass := m.generator.describe()
 	run := Run{Device: device, Prompts: m.schedule.digest, Settings: m.job.Settings}
 	if len(m.Runs) == 0 {
@@ -169,7 +185,11 @@ func (m *miner) begin() error {
 		if m.job.Mass && hasMass {
 			m.Mass = newMass(model.Vocabulary)
 		}
+		go func() { _, _ = m.digest() }()
 		return nil
+	}
+	if model.Digest, err = m.digest(); err != nil {
+		return err
 	}
 	var change string
 	switch old := m.Runs[0]; {
@@ -306,7 +326,7 @@ func (m *miner) finish(index int, prompt, output []int32, mass [][]float32) erro
 		m.Mass.add(record, mass)
 	}
 	m.report()
-	if time.Now().Before(m.saveTime) {
+	if time.Now().Before(m.saveTime) || !m.digested.Load() {
 		return nil
 	}
 	return m.checkpoint()
@@ -331,6 +351,9 @@ const checkpointInterval = 5 * time.Second
 func (m *miner) checkpoint() (err error) {
 	if !m.unsaved {
 		return nil
+	}
+	if m.Model.Digest, err = m.digest(); err != nil {
+		return err
 	}
 	start := time.Now()
 	slices.SortFunc(m.Records, func(a, b Record) int { return a.Turn - b.Turn })

@@ -8,6 +8,7 @@ import (
 	"math/rand/v2"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
@@ -134,6 +135,20 @@ func TestOrderAndInterruptionsChangeNothing(t *testing.T) {
 		if saved != want {
 			t.Fatalf("seed %d: (-one run +interrupted)\n%s", seed, cmp.Diff(want, saved))
 		}
+	}
+}
+
+func TestGeneratingDoesNotWaitForTheDigest(t *testing.T) {
+	job, generated := fakeJob(), make(chan struct{})
+	finish := sync.OnceFunc(func() { close(generated) })
+	job.Progress = func(done, total int) {
+		if done == total {
+			finish()
+		}
+	}
+	job.Digest = func() (string, error) { <-generated; return "late", nil }
+	if c := mustGenerate(t, newShuffler(1, 8), job); c.Model.Digest != "late" {
+		t.Errorf("the corpus has digest %q", c.Model.Digest)
 	}
 }
 

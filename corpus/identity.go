@@ -23,13 +23,13 @@ type Identity struct {
 	Norms string `json:"norms,omitempty"`
 }
 
-// Identify reads a model's identity; exact becomes its Digest.
-func Identify(model *tensor.Model, exact string) (Identity, error) {
+// Identify reads a model's identity, all but its Digest.
+func Identify(model *tensor.Model) (Identity, error) {
 	tokens, _ := tensor.Lookup[[]string](model.Metadata, tokenizer.KeyTokens)
 	if len(tokens) == 0 {
 		return Identity{}, errors.New("the model has no tokenizer")
 	}
-	identity := Identity{Digest: exact, Vocabulary: len(tokens), Tokens: digest.Bytes([]byte(strings.Join(tokens, "\x00")))}
+	identity := Identity{Vocabulary: len(tokens), Tokens: digest.Bytes([]byte(strings.Join(tokens, "\x00")))}
 	trunk, _ := model.Blocks()
 	var norms []byte
 	for _, name := range []string{"output_norm.weight", tensor.BlockName(0, "attn_norm.weight"), tensor.BlockName(trunk-1, "attn_norm.weight")} {

@@ -15,14 +15,13 @@ type local struct {
 	model     Identity
 }
 
-// Local generates on an engine that has model loaded. digest is the receipt's
-// digest of the model; it may be empty for a corpus that is not stored.
-func Local(e *engine.Engine, model *tensor.Model, digest string) (Generator, error) {
+// Local generates on an engine that has model loaded.
+func Local(e *engine.Engine, model *tensor.Model) (Generator, error) {
 	t, err := tokenizer.New(model.Metadata)
 	if err != nil {
 		return nil, err
 	}
-	identity, err := Identify(model, digest)
+	identity, err := Identify(model)
 	return &local{e, t, identity}, err
 }
 
@@ -33,7 +32,7 @@ func OwnGenerations(ctx context.Context, model *tensor.Model, options engine.Opt
 		return nil, err
 	}
 	defer func() { err = errors.Join(err, e.Close()) }()
-	generator, err := Local(e, model, "")
+	generator, err := Local(e, model)
 	if err != nil {
 		return nil, err
 	}

@@ -37,7 +37,7 @@ func TestEndpointGetsLlamaServersIDs(t *testing.T) {
 	fixture.Must(t, err)
 	peers.BothLlamas(t, "tiny-base", "llama-server", func(t *testing.T, tool string) {
 		server := peers.Serve(t, tool, "-m", path, "--no-cache-prompt")
-		endpoint, err := NewEndpoint(t.Context(), EndpointOptions{URL: server.URL + "/v1/", Concurrency: 2}, model, "")
+		endpoint, err := NewEndpoint(t.Context(), EndpointOptions{URL: server.URL + "/v1/", Concurrency: 2}, model)
 		fixture.Must(t, err)
 		for _, raw := range []bool{false, true} {
 			job := Job{Prompts: append(numbered("Write a function: add ", 2), agentic[0]), Settings: Settings{MaxTokens: 16, Raw: raw}, Tokens: 1000, Limit: 3}

@@ -77,7 +77,7 @@ func mustLoad(b *testing.B, model *tensor.Model) (*engine.Engine, corpus.Generat
 	e, err := engine.Load(b.Context(), model, engine.Options{})
 	fixture.Must(b, err)
 	b.Cleanup(func() { fixture.Must(b, e.Close()) })
-	generator, err := corpus.Local(e, model, "")
+	generator, err := corpus.Local(e, model)
 	fixture.Must(b, err)
 	return e, generator
 }

@@ -61,7 +61,7 @@ func (r *Receipt) Notes() []string {
 	if e == nil {
 		return append(notes, "no answer was held out, so coverage is unknown: give more prompts or more tokens")
 	}
-	notes = append(notes, "held-out coverage: "+e.Coverage.String())
+	notes = append(notes, "held-out coverage: "+e.String())
 	for _, class := range e.Classes {
 		notes = append(notes, fmt.Sprintf("  %s: %s", class.Class, class.Coverage))
 	}
@@ -112,7 +112,7 @@ func Open(folder tensor.Folder, name string, model *tensor.Model, options OpenOp
 	if err != nil {
 		return nil, err
 	}
-	identity, err := corpus.Identify(model, "")
+	identity, err := corpus.Identify(model)
 	if err != nil {
 		return nil, err
 	}

@@ -140,7 +140,7 @@ func (p *planner) modelOrTokenizer(ref Ref, tokenizerSuffices bool) (*tensor.Mod
 // while the engine is still loaded. With an endpoint, the engine is nil.
 func (m *miner) run(ctx context.Context, r *runner, w *work, budget func(*engine.Engine) int, use func(*corpus.Corpus, *engine.Engine) error) (err error) {
 	if m.remote() {
-		endpoint, err := corpus.NewEndpoint(ctx, m.Session.Endpoint, m.model, r.Digest(m.ref))
+		endpoint, err := corpus.NewEndpoint(ctx, m.Session.Endpoint, m.model)
 		if err != nil {
 			return err
 		}
@@ -158,7 +158,7 @@ func (m *miner) run(ctx context.Context, r *runner, w *work, budget func(*engine
 		return err
 	}
 	defer func() { err = errors.Join(err, e.Close()) }()
-	generator, err := corpus.Local(e, m.model, r.Digest(m.ref))
+	generator, err := corpus.Local(e, m.model)
 	if err != nil {
 		return err
 	}
@@ -191,6 +191,12 @@ func (m *miner) mine(ctx context.Context, r *runner, generator corpus.Generator,
 	}
 	err = mined.Extend(ctx, generator, corpus.Job{
 		Prompts: prompts, Settings: m.settings(), Tokens: budget, Limit: m.Session.Limit, Mass: true,
+		Digest: func() (string, error) {
+			if digest := r.Digest(m.ref); digest != "" {
+				return digest, nil
+			}
+			return "", context.Cause(ctx)
+		},
 		Progress:   func(done, total int) { r.Progress(m.id+": generating", "tokens", int64(done), int64(total)) },
 		Checkpoint: func(c *corpus.Corpus) error { return c.Save(store) },
 	})

@@ -69,8 +69,8 @@ func (d *Draft) findOriginal(p *planner, served *tensor.Model, options *frspec.D
 		if options.Original, err = p.model(d.Original); err != nil {
 			return err
 		}
-		want, wantErr := corpus.Identify(served, "")
-		got, gotErr := corpus.Identify(options.Original, "")
+		want, wantErr := corpus.Identify(served)
+		got, gotErr := corpus.Identify(options.Original)
 		if err := cmp.Or(wantErr, gotErr, want.Check(got)); err != nil {
 			return fmt.Errorf("%s was not quantized from %s: %w", d.From.Name, d.Original.Name, err)
 		}
@@ -97,7 +97,7 @@ func (p *planner) ranks(ref Ref, model *tensor.Model, options frspec.OpenOptions
 	}
 	if ref.step != nil {
 		if minedFrom, ok := ref.step.work.Value.(corpus.Identity); ok {
-			identity, err := corpus.Identify(model, "")
+			identity, err := corpus.Identify(model)
 			if err == nil {
 				err = frspec.CheckModel(identity, minedFrom, options.AnyModel)
 			}

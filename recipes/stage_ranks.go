@@ -108,7 +108,7 @@ func (p *planner) mapType(name string) (tensor.Type, error) {
 
 // setModel also leaves the model's identity for the stages that take the ranks.
 func (k *ranker) setModel(model *tensor.Model) error {
-	identity, err := corpus.Identify(model, "")
+	identity, err := corpus.Identify(model)
 	if err != nil {
 		return err
 	}

@@ -122,7 +122,7 @@ func (t *Train) givenCorpus(p *planner, trunk *tensor.Model) (*corpus.Corpus, er
 	} else if err != nil {
 		return nil, err
 	}
-	identity, err := corpus.Identify(trunk, "")
+	identity, err := corpus.Identify(trunk)
 	if err != nil {
 		return nil, err
 	}

@@ -196,7 +196,9 @@ func (s *spec) surroundings(eos string) (leading string, adds map[string]bool) {
 	for _, step := range s.postProcessor.flatten() {
 		switch step.Type {
 		case "ByteLevel":
-			adds["bos"], adds["eos"] = adds["bos"], adds["eos"]
+			if len(adds) == 0 {
+				adds["bos"], adds["eos"] = false, false
+			}
 		case "TemplateProcessing":
 			var trailing string
 			if len(step.Single) > 1 {
