@@ -13,6 +13,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
+	"github.com/ingot-build/ingot/engine/enginetest"
 	"github.com/ingot-build/ingot/internal/fixture"
 	"github.com/ingot-build/ingot/tensor"
 )
@@ -37,7 +38,7 @@ func serve(t *testing.T, model *tensor.Model, reply func(r *http.Request) (int, 
 }
 
 func TestEndpointTakesIDsWhereTheyAre(t *testing.T) {
-	model := tinyModel(t)
+	model := enginetest.Model(t, "tiny-base")
 	for reply, want := range map[string]string{
 		`{"prompt_token_ids": [9], "choices": [{"token_ids": [64, 65], "message": {"content": "other"}}]}`:      "ab",
 		`{"__verbose": {"tokens": [65, 66]}, "choices": [{"message": {"content": "other"}}]}`:                   "bc",
@@ -61,7 +62,7 @@ func TestEndpointRequest(t *testing.T) {
 		Messages, Tools  json.RawMessage
 		Options          map[string]bool `json:"chat_template_kwargs"`
 	}
-	endpoint := serve(t, tinyModel(t), func(r *http.Request) (int, string) {
+	endpoint := serve(t, enginetest.Model(t, "tiny-base"), func(r *http.Request) (int, string) {
 		got.Path, got.Key = r.URL.Path, r.Header.Get("Authorization")
 		return http.StatusOK, fmt.Sprintf(`{"choices": [{"text": "%v"}]}`, json.NewDecoder(r.Body).Decode(&got))
 	})
@@ -74,7 +75,7 @@ func TestEndpointRequest(t *testing.T) {
 
 func TestEndpointBoundsAndRetries(t *testing.T) {
 	var calls, inFlight atomic.Int32
-	endpoint := serve(t, tinyModel(t), func(*http.Request) (int, string) {
+	endpoint := serve(t, enginetest.Model(t, "tiny-base"), func(*http.Request) (int, string) {
 		defer inFlight.Add(-1)
 		if inFlight.Add(1) > 3 {
 			return http.StatusBadRequest, "too many at once"
@@ -92,7 +93,7 @@ func TestEndpointBoundsAndRetries(t *testing.T) {
 }
 
 func TestEndpointFailures(t *testing.T) {
-	model := tinyModel(t)
+	model := enginetest.Model(t, "tiny-base")
 	for _, c := range []struct {
 		status     int
 		body, want string

@@ -13,10 +13,9 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
-	"github.com/ingot-build/ingot/convert"
 	"github.com/ingot-build/ingot/engine"
+	"github.com/ingot-build/ingot/engine/enginetest"
 	"github.com/ingot-build/ingot/internal/fixture"
-	"github.com/ingot-build/ingot/tensor"
 	"github.com/ingot-build/ingot/tokenizer"
 )
 
@@ -228,15 +227,8 @@ func TestVersion1Opens(t *testing.T) {
 	}
 }
 
-func tinyModel(tb testing.TB) *tensor.Model {
-	tb.Helper()
-	model, err := convert.Load(fixture.Folder(tb, fixture.Checkpoint(tb, "tiny-base")), "")
-	fixture.Must(tb, err)
-	return model
-}
-
 func TestOwnGenerations(t *testing.T) {
-	model := tinyModel(t)
+	model := enginetest.Model(t, "tiny-base")
 	job := Job{Prompts: numbered("Write a function: count to ", 3), Settings: Settings{MaxTokens: 12}, Tokens: 100, Mass: true}
 	c, err := OwnGenerations(t.Context(), model, engine.Options{Device: "cpu"}, job)
 	fixture.Must(t, err)

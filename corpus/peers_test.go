@@ -15,6 +15,7 @@ import (
 
 	"github.com/ingot-build/ingot/convert"
 	"github.com/ingot-build/ingot/engine"
+	"github.com/ingot-build/ingot/engine/enginetest"
 	"github.com/ingot-build/ingot/gguf"
 	"github.com/ingot-build/ingot/internal/fixture"
 	"github.com/ingot-build/ingot/internal/peers"
@@ -29,7 +30,7 @@ func saveTemporary(t *testing.T, data []byte) string {
 }
 
 func TestEndpointGetsLlamaServersIDs(t *testing.T) {
-	model := tinyModel(t)
+	model := enginetest.Model(t, "tiny-base")
 	var file bytes.Buffer
 	fixture.Must(t, gguf.Write(&file, model))
 	path := saveTemporary(t, file.Bytes())

@@ -8,7 +8,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
-	"github.com/ingot-build/ingot/convert"
+	"github.com/ingot-build/ingot/engine/enginetest"
 	"github.com/ingot-build/ingot/frspec"
 	"github.com/ingot-build/ingot/gguf"
 	"github.com/ingot-build/ingot/internal/fixture"
@@ -16,18 +16,6 @@ import (
 	"github.com/ingot-build/ingot/quantize"
 	"github.com/ingot-build/ingot/tensor"
 )
-
-func load(tb testing.TB, folder tensor.Folder) *tensor.Model {
-	tb.Helper()
-	model, err := convert.Load(folder, "")
-	fixture.Must(tb, err)
-	return model
-}
-
-func tiny(tb testing.TB, name string) *tensor.Model {
-	tb.Helper()
-	return load(tb, fixture.Folder(tb, fixture.Checkpoint(tb, name)))
-}
 
 // served quantizes a model as it is published, with the output in the given type.
 func served(tb testing.TB, model *tensor.Model, output string) *tensor.Model {
@@ -65,7 +53,7 @@ func rowError(t *testing.T, draft, model *tensor.Model, name string) float64 {
 }
 
 func TestMaskedRowsAreTheRankedOnes(t *testing.T) {
-	base, moe := tiny(t, "tiny-base"), tiny(t, "tiny-moe")
+	base, moe := enginetest.Model(t, "tiny-base"), enginetest.Model(t, "tiny-moe")
 	own := base.Clone()
 	head, _ := base.Tensor("token_embd.weight")
 	head.Name = "blk.4.nextn.shared_head_head.weight"
@@ -106,7 +94,7 @@ func TestMaskedRowsAreTheRankedOnes(t *testing.T) {
 }
 
 func TestHeadOnlyCopiesBytes(t *testing.T) {
-	trunk := served(t, tiny(t, "tiny-base"), "q5_k")
+	trunk := served(t, enginetest.Model(t, "tiny-base"), "q5_k")
 	draft := draftOf(t, trunk, frspec.DraftOptions{Layout: frspec.HeadOnly, Ranks: someRanks, MapType: tensor.I32})
 	output, _ := trunk.Tensor("output.weight")
 	all, err := output.ReadAll()
@@ -122,10 +110,10 @@ func TestHeadOnlyCopiesBytes(t *testing.T) {
 
 func TestPublishedLayouts(t *testing.T) {
 	options := frspec.DraftOptions{Layout: frspec.Masked, Ranks: frspec.LowestIDs(32768), MapType: tensor.I32, Quantize: quantize.Options{NoTensorScales: true}}
-	if dense := draftOf(t, served(t, load(t, synth.Must(t, "9b")), "q5_k"), options); len(dense.Tensors) != 19 {
+	if dense := draftOf(t, served(t, enginetest.Convert(t, synth.Must(t, "9b")), "q5_k"), options); len(dense.Tensors) != 19 {
 		t.Errorf("the dense draft has %d tensors", len(dense.Tensors))
 	}
-	moe := draftOf(t, served(t, load(t, synth.Must(t, "35b-a3b")), "q5_k"), options)
+	moe := draftOf(t, served(t, enginetest.Convert(t, synth.Must(t, "35b-a3b")), "q5_k"), options)
 	var size int64
 	for _, t := range moe.Tensors {
 		size += t.Bytes()
@@ -137,13 +125,13 @@ func TestPublishedLayouts(t *testing.T) {
 }
 
 func TestRefusedDrafts(t *testing.T) {
-	base := tiny(t, "tiny-base")
+	base := enginetest.Model(t, "tiny-base")
 	masked := frspec.DraftOptions{Layout: frspec.Masked, Ranks: someRanks, MapType: tensor.I32}
 	for want, c := range map[string]struct {
 		model   *tensor.Model
 		options frspec.DraftOptions
 	}{
-		"ingot graft":            {tiny(t, "tiny-tuned"), masked},
+		"ingot graft":            {enginetest.Model(t, "tiny-tuned"), masked},
 		"a masked draft already": {draftOf(t, base, masked), masked},
 		"need ranks":             {base, frspec.DraftOptions{Layout: frspec.Masked}},
 		"has 2048 rows":          {base, frspec.DraftOptions{Layout: frspec.Masked, Ranks: frspec.Ranks{2048}}},

@@ -19,6 +19,7 @@ import (
 	"github.com/ingot-build/ingot/convert"
 	"github.com/ingot-build/ingot/corpus"
 	"github.com/ingot-build/ingot/engine"
+	"github.com/ingot-build/ingot/engine/enginetest"
 	"github.com/ingot-build/ingot/frspec"
 	"github.com/ingot-build/ingot/internal/fixture"
 	"github.com/ingot-build/ingot/internal/peers"
@@ -36,7 +37,7 @@ func save(t *testing.T, name, content string) string {
 func TestLlamaDraftsFromAFullDraft(t *testing.T) {
 	for _, name := range []string{"tiny-base", "tiny-moe"} {
 		folder := fixture.Folder(t, fixture.Checkpoint(t, name))
-		original := load(t, folder)
+		original := enginetest.Convert(t, folder)
 		draft := save(t, "draft.gguf", written(t, draftOf(t, served(t, original, "q5_k"), frspec.DraftOptions{Layout: frspec.Full, Original: original})))
 		// A trunk without a head shows that the drafts come from the file.
 		checkpoint, err := convert.Open(folder)
@@ -57,7 +58,7 @@ func TestLlamaDraftsFromAFullDraft(t *testing.T) {
 func TestTorchLoadsTheTokenMap(t *testing.T) {
 	var data bytes.Buffer
 	fixture.Must(t, frspec.Ranks{248319, 0, 7}.WriteTorch(&data))
-	const asSGLang = "import sys, torch; print(torch.tensor(torch.load(sys.argv[1], weights_only=True), dtype=torch.int64).tolist())"
+	const asSGLang = "import sys, torch; print(torch.tensor(torch.enginetest.Convert(sys.argv[1], weights_only=True), dtype=torch.int64).tolist())"
 	if got, _ := peers.Run(t, peers.Python(t), "-c", asSGLang, save(t, "ranks.pt", data.String())); strings.TrimSpace(string(got)) != "[248319, 0, 7]" {
 		t.Errorf("torch read %s", got)
 	}
@@ -74,9 +75,7 @@ func unseenPrompts(b *testing.B) []corpus.Prompt {
 }
 
 func mustLoad(b *testing.B, model *tensor.Model) (*engine.Engine, corpus.Generator) {
-	e, err := engine.Load(b.Context(), model, engine.Options{})
-	fixture.Must(b, err)
-	b.Cleanup(func() { fixture.Must(b, e.Close()) })
+	e := enginetest.Load(b, model, "auto")
 	generator, err := corpus.Local(e, model)
 	fixture.Must(b, err)
 	return e, generator
@@ -106,7 +105,7 @@ func BenchmarkMisses(b *testing.B) {
 	const top = 8192
 	for _, size := range []string{"135M", "360M"} {
 		b.Run(size, func(b *testing.B) {
-			plan, err := quantize.New(load(b, fixture.Folder(b, peers.Model(b, "SmolLM2-"+size+"-Instruct"))), quantize.Options{Type: "nvfp4", Embeddings: "q8_0"})
+			plan, err := quantize.New(enginetest.Convert(b, fixture.Folder(b, peers.Model(b, "SmolLM2-"+size+"-Instruct"))), quantize.Options{Type: "nvfp4", Embeddings: "q8_0"})
 			fixture.Must(b, err)
 			_, generator := mustLoad(b, plan.Model)
 			stem, prompts := filepath.Join(cmp.Or(*corporaDir, b.TempDir()), size), unseenPrompts(b)
@@ -136,7 +135,7 @@ func BenchmarkMisses(b *testing.B) {
 func BenchmarkRounding(b *testing.B) {
 	for _, name := range []string{"tiny-base", "tiny-moe"} {
 		b.Run(name, func(b *testing.B) {
-			original := tiny(b, name)
+			original := enginetest.Model(b, name)
 			trunk := served(b, original, "q5_k")
 			e, generator := mustLoad(b, trunk)
 			c, err := corpus.Generate(b.Context(), generator, corpus.Job{Settings: corpus.Settings{MaxTokens: 48, Sampling: engine.Sampling{Temperature: 1}}, Tokens: 30000, Mass: true})

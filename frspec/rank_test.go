@@ -8,6 +8,7 @@ import (
 
 	"github.com/ingot-build/ingot/corpus"
 	"github.com/ingot-build/ingot/engine"
+	"github.com/ingot-build/ingot/engine/enginetest"
 	"github.com/ingot-build/ingot/frspec"
 	"github.com/ingot-build/ingot/internal/digest"
 	"github.com/ingot-build/ingot/internal/fixture"
@@ -46,7 +47,7 @@ func TestCountsAndTheirEvidence(t *testing.T) {
 }
 
 func TestMassMissesFewerThanCounts(t *testing.T) {
-	model := tiny(t, "tiny-base")
+	model := enginetest.Model(t, "tiny-base")
 	generate := func(prompts string, tokens int) *corpus.Corpus {
 		pack, err := corpus.Builtin(prompts)
 		fixture.Must(t, err)
@@ -84,7 +85,7 @@ func TestMassRanksDoNotMove(t *testing.T) {
 	for prompt := range int32(500) {
 		c.Records = append(c.Records, corpus.Record{Prompt: []int32{prompt}, Output: []int32{random.Int32N(vocabulary), random.Int32N(300)}})
 	}
-	ranks, err := frspec.Rank(c, tiny(t, "tiny-base"), frspec.Mass)
+	ranks, err := frspec.Rank(c, enginetest.Model(t, "tiny-base"), frspec.Mass)
 	fixture.Must(t, err)
 	if got := digest.Bytes(ranks.Text()); got != "6c6fc5474cbb701470f020e8c42dfe91df5a37024221efbca01633a419bfe18b" {
 		t.Errorf("the ranks have digest %s", got)
