@@ -45,8 +45,8 @@ func PruneCache(dir string, maxAge time.Duration, keep Size) ([]CacheItem, error
 	return c.Prune(time.Now().Add(-maxAge), int64(keep))
 }
 
-// cacheKey adds to a step's key what else its entry depends on: the names and
-// sizes of its files, and the program. It is "" while a source is unhashed.
+// cacheKey adds to a step's key what else its entry depends on: the names of
+// files, their split size and the program. It is "" while a source is unhashed.
 func (b *build) cacheKey(s *step) (string, error) {
 	r := &recorder{Plan: b.Plan}
 	key := r.stage(s).Key
@@ -62,7 +62,14 @@ func (b *build) cacheKey(s *step) (string, error) {
 			return "", fmt.Errorf("identifying this program for the cache (--no-cache does without): %w", err)
 		}
 	}
-	return digest.Bytes(fmt.Appendf(nil, "%s %s %q %d", key, b.program, s.names(), s.SplitMaxSize)), nil
+	// The name of a text file can say how to read it.
+	var texts []string
+	for _, file := range pinnedFiles(sourcesOf(s)) {
+		if !file.holdsWeights() {
+			texts = append(texts, file.name)
+		}
+	}
+	return digest.Bytes(fmt.Appendf(nil, "%s %s %q %d %q", key, b.program, s.names(), s.SplitMaxSize, texts)), nil
 }
 
 // digestOfPath hashes a file, unless its digest is remembered.
