@@ -182,7 +182,7 @@ func TestSameBytesEverywhere(t *testing.T) {
 		"portable":   {"env", "GODEBUG=cpu.avx512f=off,cpu.avx2=off", "ingot"},
 	}
 	if *qemu {
-		compile := exec.CommandContext(t.Context(), "go", "build", "-buildvcs=false", "-o", s.path("ingot-arm64"), ".")
+		compile := exec.CommandContext(t.Context(), "go", "build", "-buildvcs=false", "-tags=nocuda", "-o", s.path("ingot-arm64"), ".")
 		compile.Env = append(os.Environ(), "GOARCH=arm64")
 		s.mustRun(compile)
 		machines["arm64"] = []string{"qemu-aarch64", s.path("ingot-arm64")}

@@ -60,6 +60,14 @@ func BenchmarkWholeJob(b *testing.B) {
 	}
 }
 
+// BenchmarkPeakMemory needs room for its output only: the checkpoint is sparse.
+func BenchmarkPeakMemory(b *testing.B) {
+	job := &wholeJob{dir: b.TempDir()}
+	checkpoint := synth.Must(b, "9b", func(s *synth.Spec) { s.Shards = 4 })
+	fixture.Must(b, checkpoint.WriteSparse(b.Context(), job.path("checkpoint")))
+	job.quantize(b, "checkpoint", nvfp4Target)
+}
+
 func (j *wholeJob) path(name string) string { return filepath.Join(j.dir, name) }
 
 func (j *wholeJob) run(b *testing.B) {

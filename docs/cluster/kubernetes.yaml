@@ -1,5 +1,5 @@
 # Builds /work/recipe.yaml into /work/out in 8 parts. It needs a ReadWriteMany claim
-# named ingot-work, and an image of yours that has ingot, sh and CA certificates.
+# named ingot-work, and an image of yours that has ingot, glibc, sh and CA certificates.
 #
 #   kubectl apply -f kubernetes.yaml
 #   kubectl wait --for=condition=complete --timeout=2h job/ingot-parts
