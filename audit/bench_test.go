@@ -60,6 +60,8 @@ func BenchmarkReproduceOnArm64(b *testing.B) {
 	out := filepath.Join(b.TempDir(), "out")
 	peers.Run(b, compile(b), "build", "demo", "--no-cache", "-o", out)
 	b.Setenv("GOARCH", "arm64")
+	// Without the driver binding the program is static, and qemu needs no arm64 C library.
+	b.Setenv("GOFLAGS", "-tags=nocuda")
 	ingot := compile(b)
 	for b.Loop() {
 		stdout, _ := peers.Run(b, "qemu-aarch64", ingot, "reproduce", out)
