@@ -169,7 +169,7 @@ func (c *comparison) compareSource(pinned manifest.Source) {
 	}
 	var other []string
 	for _, file := range slices.Concat(pinned.Files, read.Files) {
-		if !(slices.Contains(pinned.Files, file) && slices.Contains(read.Files, file)) && !slices.Contains(other, file.Name) {
+		if slices.Contains(pinned.Files, file) != slices.Contains(read.Files, file) && !slices.Contains(other, file.Name) {
 			other = append(other, file.Name)
 		}
 	}

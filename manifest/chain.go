@@ -52,7 +52,8 @@ func (m *Manifest) CheckChain() (findings Findings) {
 func (m *Manifest) OnlyRunOn(name string) bool {
 	needs := func(stage Stage) bool {
 		return slices.ContainsFunc(stage.Inputs, func(in Input) bool {
-			return in.Source == name && !(stage.Pinned() && (in.Param == "text" || strings.HasPrefix(in.Param, "prompts")))
+			isText := in.Param == "text" || strings.HasPrefix(in.Param, "prompts")
+			return in.Source == name && (!stage.Pinned() || !isText)
 		})
 	}
 	return !slices.ContainsFunc(m.Stages, needs)

@@ -2,6 +2,7 @@ package hub
 
 import (
 	"bytes"
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -144,7 +145,7 @@ func TestWeightsAreReadByRanges(t *testing.T) {
 	if got, want := server.Downloaded(), minReadAhead+64+100+5; got != want || s.Path(weights) != "" {
 		t.Errorf("downloaded %d bytes to %q, want %d and no file", got, s.Path(weights), want)
 	}
-	if n, err := file.ReadAt(make([]byte, 10), file.Size()-3); n != 3 || err != io.EOF {
+	if n, err := file.ReadAt(make([]byte, 10), file.Size()-3); n != 3 || !errors.Is(err, io.EOF) {
 		t.Errorf("reading past the end gave %d, %v", n, err)
 	}
 	if _, err := s.Open("absent"); !errors.Is(err, fs.ErrNotExist) {
@@ -281,6 +282,23 @@ func TestRetries(t *testing.T) {
 				fixture.Must(t, err)
 			}
 		})
+	}
+}
+
+func TestLongWaitsAreAnnounced(t *testing.T) {
+	server, _ := serve(t)
+	server.Intercept(func(w http.ResponseWriter, _ *http.Request) bool {
+		w.Header().Set("RateLimit", `"api";r=0;t=55`)
+		w.Header().Set("Retry-After", "7")
+		w.WriteHeader(http.StatusTooManyRequests)
+		return true
+	})
+	ctx, cancel := context.WithCancel(t.Context())
+	defer func(before func(time.Duration, error)) { OnWait = before }(OnWait)
+	var announced time.Duration
+	OnWait = func(wait time.Duration, _ error) { announced = wait; cancel() }
+	if _, err := newClient(t).Snapshot(ctx, model, ""); !errors.Is(err, context.Canceled) || announced != 55*time.Second {
+		t.Errorf("announced %v and ended with %v", announced, err)
 	}
 }
 

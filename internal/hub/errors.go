@@ -42,7 +42,7 @@ func (e *StatusError) Error() string {
 	case e.Code == "RepoNotFound", e.Status == http.StatusUnauthorized:
 		return fmt.Sprintf("no such repository, or no access (HTTP %d): check the name; if it is private, %s", e.Status, login)
 	case e.Status == http.StatusTooManyRequests:
-		return "the Hub's rate limit was reached: try again later (a token raises the limit)"
+		return "the Hub's rate limit was reached (a token raises it)"
 	}
 	return fmt.Sprintf("HTTP %d: %q", e.Status, cmp.Or(e.Message, http.StatusText(e.Status)))
 }

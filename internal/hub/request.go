@@ -3,11 +3,13 @@ package hub
 import (
 	"bytes"
 	"context"
+	"crypto/tls"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"maps"
+	"net"
 	"net/http"
 	"net/url"
 	"regexp"
@@ -16,12 +18,16 @@ import (
 )
 
 const (
-	retries = 5
+	retries        = 5
+	noticeableWait = 4 * time.Second
 	// maxWait is twice the Hub's rate-limit window.
 	maxWait = 10 * time.Minute
 	// maxReplyBytes is far above a listing page of 1,000 files.
 	maxReplyBytes = 64 << 20
 )
+
+// OnWait hears of each long pause before another attempt. A program may set it as it starts.
+var OnWait = func(time.Duration, error) {}
 
 // An authorizer adds the token to each request for the Hub's own scheme, host
 // and port. It sits below redirects, paging and upload links, so none of them
@@ -66,10 +72,14 @@ func (c *Client) retry(ctx context.Context, attempt func() error) error {
 		if try == retries || transient.wait > maxWait {
 			return fmt.Errorf("gave up after attempt %d: %w", try+1, transient.error)
 		}
+		wait := max(transient.wait, c.backoff<<min(try, 3))
+		if wait >= noticeableWait {
+			OnWait(wait, transient.error)
+		}
 		select {
 		case <-ctx.Done():
 			return ctx.Err()
-		case <-time.After(max(transient.wait, c.backoff<<min(try, 3))):
+		case <-time.After(wait):
 		}
 	}
 }
@@ -104,13 +114,12 @@ func (c *Client) send(ctx context.Context, r request, read func(*http.Response) 
 	if err != nil {
 		return networkError(ctx, fmt.Errorf("%w %s: %w", errUnreachable, req.URL.Host, withoutURL(err)))
 	}
-	body := reply.Body
-	defer func() { _ = body.Close() }()
-	reply.Body = watch(body)
-	if reply.StatusCode >= http.StatusMultipleChoices {
-		return c.refusal(reply)
+	defer func() { _ = reply.Body.Close() }()
+	watchedReply := *reply
+	if watchedReply.Body = watch(reply.Body); reply.StatusCode >= http.StatusMultipleChoices {
+		return c.refusal(&watchedReply)
 	}
-	return read(reply)
+	return read(&watchedReply)
 }
 
 // withoutURL drops the address from an error, because a signed one is a secret.
@@ -125,6 +134,10 @@ func networkError(ctx context.Context, err error) error {
 	if ctx.Err() != nil {
 		return ctx.Err()
 	}
+	dns, _ := errors.AsType[*net.DNSError](err)
+	if _, untrusted := errors.AsType[*tls.CertificateVerificationError](err); untrusted || dns != nil && dns.IsNotFound {
+		return err
+	}
 	return transientError{error: err}
 }
 
@@ -138,7 +151,7 @@ type watchedReader struct {
 func (r watchedReader) Read(p []byte) (int, error) {
 	n, err := r.body.Read(p)
 	r.alive()
-	if err != nil && err != io.EOF {
+	if err != nil && !errors.Is(err, io.EOF) {
 		err = networkError(r.ctx, err)
 	}
 	return n, err
