@@ -57,20 +57,15 @@ func (m *mapper) multiplier(name, factor, reciprocal string, experts int64) (*te
 func (p *packed) nvfp4() tensor.Tensor {
 	t := p.codes
 	t.Type, t.Shape, t.Origin.Spans = tensor.NVFP4, p.shape, spansOf(p.codes, p.scales)
-	codeBytes, scaleBytes := p.codes.RowBytes(), p.scales.RowBytes()
+	groups := p.scales.Cols()
 	return t.Derive("repack NVFP4", tensor.RowsFunc(func(first, n int64, dst []byte) error {
-		return withScratch(n*(codeBytes+scaleBytes), func(buffer []byte) error {
-			codes, scales := buffer[:n*codeBytes], buffer[n*codeBytes:]
-			if err := p.codes.Rows.ReadRows(first, n, codes); err != nil {
-				return err
-			}
-			if err := p.scales.Rows.ReadRows(first, n, scales); err != nil {
-				return err
-			}
-			if bad := int64(repackNVFP4(codes, scales, dst)); bad >= 0 {
-				return fmt.Errorf("tensor %q holds NaN at row %d, column %d: check the source's download", p.scales.Name, first+bad/scaleBytes, bad%scaleBytes)
-			}
-			return nil
+		return p.codes.WithRows(first, n, func(codes []byte) error {
+			return p.scales.WithRows(first, n, func(scales []byte) error {
+				if bad := int64(repackNVFP4(codes, scales, dst)); bad >= 0 {
+					return fmt.Errorf("tensor %q holds NaN at row %d, column %d: check the source's download", p.scales.Name, first+bad/groups, bad%groups)
+				}
+				return nil
+			})
 		})
 	}))
 }

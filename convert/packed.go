@@ -7,6 +7,7 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/ingot-build/ingot/internal/scratch"
 	"github.com/ingot-build/ingot/quantize/codec"
 	"github.com/ingot-build/ingot/tensor"
 )
@@ -186,12 +187,9 @@ func (p *packed) readValues(first, n int64, groups []int32, dst []float32) error
 	cols, rowBytes, width := p.cols(), p.codes.RowBytes(), p.scales.Cols()
 	inExpert := first % p.rows()
 	low, high := inExpert/p.tileRows, (inExpert+n-1)/p.tileRows
-	return withScratch(n*rowBytes, func(codes []byte) error {
-		return withFloats(2*(high-low+1)*width, func(buffer []float32) error {
+	return p.codes.WithRows(first, n, func(codes []byte) error {
+		return scratch.With(2*(high-low+1)*width, func(buffer []float32) error {
 			scales, zeros := buffer[:len(buffer)/2], buffer[len(buffer)/2:]
-			if err := p.codes.Rows.ReadRows(first, n, codes); err != nil {
-				return err
-			}
 			if err := p.readScales(first/p.rows(), low, scales, zeros); err != nil {
 				return err
 			}

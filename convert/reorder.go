@@ -3,8 +3,8 @@ package convert
 import (
 	"fmt"
 	"slices"
-	"sync"
 
+	"github.com/ingot-build/ingot/internal/scratch"
 	"github.com/ingot-build/ingot/tensor"
 )
 
@@ -27,23 +27,13 @@ func (o order) movesNothing(length int64) bool {
 	return true
 }
 
-var scratchPool = sync.Pool{New: func() any { return new([]byte) }}
-
-// withScratch lends use a buffer of size bytes.
-func withScratch(size int64, use func([]byte) error) error {
-	buffer := scratchPool.Get().(*[]byte)
-	defer scratchPool.Put(buffer)
-	*buffer = slices.Grow((*buffer)[:0], int(size))
-	return use((*buffer)[:size])
-}
-
 // pickRows returns the tensor of the given shape whose row i is row o.of(i) of t.
 func pickRows(t tensor.Tensor, o order, shape []int64) tensor.Tensor {
-	whole, rowBytes := t.Rows, t.RowBytes()
+	whole, rowBytes := t, t.RowBytes()
 	t.Shape = shape
 	if o.group == 1 {
 		return t.Derive(o.step, tensor.RowsFunc(func(first, n int64, dst []byte) error {
-			return readScattered(whole, rowBytes, o, first, n, dst)
+			return readScattered(whole, o, first, n, dst)
 		}))
 	}
 	return t.Derive(o.step, tensor.RowsFunc(func(first, n int64, dst []byte) error {
@@ -54,7 +44,7 @@ func pickRows(t tensor.Tensor, o order, shape []int64) tensor.Tensor {
 				run += o.group
 			}
 			run = min(run, n-done)
-			if err := whole.ReadRows(from, run, dst[done*rowBytes:][:run*rowBytes]); err != nil {
+			if err := whole.Rows.ReadRows(from, run, dst[done*rowBytes:][:run*rowBytes]); err != nil {
 				return err
 			}
 			done += run
@@ -65,7 +55,7 @@ func pickRows(t tensor.Tensor, o order, shape []int64) tensor.Tensor {
 
 // readScattered serves orders that move single rows a short way. It reads the
 // range that they come from at once.
-func readScattered(whole tensor.RowReader, rowBytes int64, o order, first, n int64, dst []byte) error {
+func readScattered(whole tensor.Tensor, o order, first, n int64, dst []byte) error {
 	if n == 0 {
 		return nil
 	}
@@ -73,10 +63,8 @@ func readScattered(whole tensor.RowReader, rowBytes int64, o order, first, n int
 	for i := range n {
 		low, high = min(low, o.source(first+i)), max(high, o.source(first+i))
 	}
-	return withScratch((high-low+1)*rowBytes, func(rows []byte) error {
-		if err := whole.ReadRows(low, high-low+1, rows); err != nil {
-			return err
-		}
+	rowBytes := whole.RowBytes()
+	return whole.WithRows(low, high-low+1, func(rows []byte) error {
 		for i := range n {
 			copy(dst[i*rowBytes:][:rowBytes], rows[(o.source(first+i)-low)*rowBytes:])
 		}
@@ -91,7 +79,7 @@ func reorderColumns(t tensor.Tensor, o order) tensor.Tensor {
 		if err := whole.ReadRows(first, n, dst); err != nil {
 			return err
 		}
-		return withScratch(rowBytes, func(old []byte) error {
+		return scratch.With(rowBytes, func(old []byte) error {
 			for row := range slices.Chunk(dst[:n*rowBytes], int(rowBytes)) {
 				copy(old, row)
 				for i := range rowBytes / groupBytes {

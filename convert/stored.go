@@ -66,14 +66,14 @@ func (w Weight) floats(pieces []piece, which int64, typ tensor.Type) (parts []te
 // plainly, the origin narrows to them, so that they are read in file order.
 func expertOf(fused tensor.Tensor, expert, first, rows int64) tensor.Tensor {
 	first += expert * fused.Shape[1]
-	t := fused.Slice(first, rows)
+	t := rowRange(fused, first, rows)
 	if len(t.Origin.Spans) == 1 {
 		t.Origin.Spans = slices.Clone(t.Origin.Spans)
 		span := &t.Origin.Spans[0]
 		rowBytes := span.Size / fused.RowCount()
 		span.Offset, span.Size = span.Offset+first*rowBytes, rows*rowBytes
 	}
-	return t.Derive(fmt.Sprintf("rows %d to %d", first, first+rows-1), t.Rows)
+	return t
 }
 
 // SourceColumn is the checkpoint's column that conversion puts at column i of a matrix.

@@ -1,19 +1,11 @@
 package convert
 
 import (
-	"unsafe"
-
+	"github.com/ingot-build/ingot/internal/scratch"
 	"github.com/ingot-build/ingot/quantize"
 	"github.com/ingot-build/ingot/quantize/codec"
 	"github.com/ingot-build/ingot/tensor"
 )
-
-// withFloats lends use a buffer of n values.
-func withFloats(n int64, use func([]float32) error) error {
-	return withScratch(4*max(n, 4), func(buffer []byte) error {
-		return use(unsafe.Slice((*float32)(unsafe.Pointer(&buffer[0])), n))
-	})
-}
 
 // A valueReader fills dst with n rows from row first on.
 type valueReader func(first, n int64, dst []float32) error
@@ -28,7 +20,7 @@ func computed(t tensor.Tensor, step string, typ tensor.Type, read valueReader) t
 	cols, rowBytes := t.Cols(), t.RowBytes()
 	stretch := max(stretchValues/cols, 1)
 	return t.Derive(step, tensor.RowsFunc(func(first, n int64, dst []byte) error {
-		return withFloats(min(n, stretch)*cols, func(values []float32) error {
+		return scratch.With(min(n, stretch)*cols, func(values []float32) error {
 			for at := int64(0); at < n; at += stretch {
 				rows := min(stretch, n-at)
 				if err := read(first+at, rows, values[:rows*cols]); err != nil {

@@ -10,13 +10,6 @@ import (
 	"github.com/ingot-build/ingot/tensor"
 )
 
-func totalBytes(tensors []tensor.Tensor) (bytes int64) {
-	for _, t := range tensors {
-		bytes += t.Bytes()
-	}
-	return bytes
-}
-
 func size(bytes int64) string { return humanize.IBytesN(uint64(bytes), 3) }
 
 // Notes are the lines that a user should see before the work starts.
@@ -24,12 +17,12 @@ func (p *Plan) Notes() []string {
 	var shares []string
 	groups := p.byScheme()
 	delete(groups, plain)
-	all := totalBytes(p.Tensors())
+	all := tensor.TotalBytes(p.Tensors())
 	rest := all
 	for _, s := range sortedSchemes(groups) {
 		var bytes int64
 		for _, m := range groups[s] {
-			bytes += totalBytes(m.tensors())
+			bytes += tensor.TotalBytes(m.tensors())
 		}
 		shares, rest = append(shares, fmt.Sprintf("%s %v", size(bytes), s)), rest-bytes
 	}

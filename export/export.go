@@ -189,9 +189,7 @@ func (p *Plan) readCompanions(folder tensor.Folder) error {
 	return err
 }
 
-func dataFile(name string, data []byte) File {
-	return File{Name: name, File: &layout.File{Header: data, Size: int64(len(data))}}
-}
+func dataFile(name string, data []byte) File { return File{Name: name, File: layout.Data(data)} }
 
 func (m *module) tensors() (all []tensor.Tensor) {
 	for i, part := range m.Parts {
@@ -232,10 +230,10 @@ func (p *Plan) Files(shardBytes int64) ([]File, error) {
 	var groups [][]tensor.Tensor
 	var room int64
 	for _, unit := range p.units() {
-		if groups == nil || totalBytes(unit) > room {
+		if groups == nil || tensor.TotalBytes(unit) > room {
 			groups, room = append(groups, nil), shardBytes
 		}
-		groups[len(groups)-1], room = append(groups[len(groups)-1], unit...), room-totalBytes(unit)
+		groups[len(groups)-1], room = append(groups[len(groups)-1], unit...), room-tensor.TotalBytes(unit)
 	}
 	shards, index, err := safetensors.PlanShards(groups)
 	if err != nil {

@@ -86,26 +86,15 @@ func (m *matrix) newSlab(rows int64) *slab {
 	return &slab{halves: [2][]byte{make([]byte, rows*m.rowBytes(codesHalf)), make([]byte, rows*m.rowBytes(scalesHalf))}}
 }
 
-var sourceBuffers = sync.Pool{New: func() any { return new([]byte) }}
-
-// withRows lends use the stored bytes of rows.
-func withRows(t tensor.Tensor, first, n int64, use func([]byte) error) error {
-	buffer := sourceBuffers.Get().(*[]byte)
-	defer sourceBuffers.Put(buffer)
-	if size := n * t.RowBytes(); int64(cap(*buffer)) < size {
-		*buffer = make([]byte, size)
-	}
-	rows := (*buffer)[:n*t.RowBytes()]
-	if err := t.Rows.ReadRows(first, n, rows); err != nil {
-		return err
-	}
-	return quantize.Locate(t, first, use(rows))
+// withRows lends use the source's rows, and says where a value that it refuses is.
+func (m *matrix) withRows(first, n int64, use func([]byte) error) error {
+	return quantize.Locate(m.source, first, m.source.WithRows(first, n, use))
 }
 
 // search encodes rows with the codecs' search for scales.
 func (m *matrix) search(first, n int64) (*slab, error) {
 	s, cols := m.newSlab(n), m.source.Cols()
-	return s, withRows(m.source, first, n, func(rows []byte) (err error) {
+	return s, m.withRows(first, n, func(rows []byte) (err error) {
 		if !m.scheme.nvfp4 {
 			s.Stats, err = m.integers().Transcode(m.source.Type, rows, cols, s.halves[codesHalf], s.halves[scalesHalf], nil)
 			return err
@@ -230,7 +219,7 @@ func shareTensorScale(matrices []*matrix) {
 			rows, step := m.source.RowCount(), m.slabRows()
 			err := parallel.For(context.Background(), int((rows+step-1)/step), func(i int) error {
 				first := int64(i) * step
-				return withRows(m.source, first, min(step, rows-first), func(stored []byte) error {
+				return m.withRows(first, min(step, rows-first), func(stored []byte) error {
 					found, err := codec.AbsMax(m.source.Type, stored)
 					mu.Lock()
 					defer mu.Unlock()

@@ -13,6 +13,7 @@ import (
 
 	"github.com/ingot-build/ingot/convert"
 	"github.com/ingot-build/ingot/internal/parallel"
+	"github.com/ingot-build/ingot/internal/scratch"
 	"github.com/ingot-build/ingot/quantize"
 	"github.com/ingot-build/ingot/quantize/codec"
 	"github.com/ingot-build/ingot/tensor"
@@ -112,20 +113,6 @@ func inPieces(ctx context.Context, t tensor.Tensor, job func(first, n int64) err
 	})
 }
 
-type buffers struct {
-	bytes  [2][]byte
-	values [2][]float32
-}
-
-var bufferPool = sync.Pool{New: func() any { return new(buffers) }}
-
-func sized[T any](buffer *[]T, n int64) []T {
-	if int64(cap(*buffer)) < n {
-		*buffer = make([]T, n)
-	}
-	return (*buffer)[:n]
-}
-
 var errDiffers = errors.New("the bytes differ")
 
 // sameBytes also takes the zero Tensor, which equals only itself.
@@ -143,13 +130,14 @@ func sameBytes(ctx context.Context, a, b tensor.Tensor) (bool, error) {
 		return bytes.Equal(ours, theirs), cmp.Or(errA, errB)
 	}
 	err := inPieces(ctx, a, func(first, n int64) error {
-		scratch := bufferPool.Get().(*buffers)
-		defer bufferPool.Put(scratch)
-		ours, theirs := sized(&scratch.bytes[0], n*a.RowBytes()), sized(&scratch.bytes[1], n*a.RowBytes())
-		if err := cmp.Or(a.Rows.ReadRows(first, n, ours), b.Rows.ReadRows(first, n, theirs)); err != nil || bytes.Equal(ours, theirs) {
-			return err
-		}
-		return errDiffers
+		return a.WithRows(first, n, func(ours []byte) error {
+			return b.WithRows(first, n, func(theirs []byte) error {
+				if !bytes.Equal(ours, theirs) {
+					return errDiffers
+				}
+				return nil
+			})
+		})
 	})
 	if errors.Is(err, errDiffers) {
 		return false, nil
@@ -166,15 +154,15 @@ func measure(ctx context.Context, a, b quantize.Source) (total distance, err err
 	var mu sync.Mutex
 	pieces := map[int64]distance{}
 	err = inPieces(ctx, a.Tensor, func(first, n int64) error {
-		scratch := bufferPool.Get().(*buffers)
-		defer bufferPool.Put(scratch)
-		ours, theirs := sized(&scratch.values[0], n*a.Cols()), sized(&scratch.values[1], n*a.Cols())
-		err := cmp.Or(a.Read(first, ours), b.Read(first, theirs))
-		piece := distanceOf(ours, theirs)
-		mu.Lock()
-		defer mu.Unlock()
-		pieces[first] = piece
-		return err
+		return scratch.With(2*n*a.Cols(), func(both []float32) error {
+			ours, theirs := both[:len(both)/2], both[len(both)/2:]
+			err := cmp.Or(a.Read(first, ours), b.Read(first, theirs))
+			piece := distanceOf(ours, theirs)
+			mu.Lock()
+			defer mu.Unlock()
+			pieces[first] = piece
+			return err
+		})
 	})
 	// Adding in order makes the sums independent of the number of cores.
 	for _, first := range slices.Sorted(maps.Keys(pieces)) {

@@ -78,9 +78,8 @@ func PlanShards(groups [][]tensor.Tensor) (shards []Shard, indexJSON []byte, err
 		}
 		for _, t := range group {
 			shardOf[t.Name] = shard.Name
-			total += t.Bytes()
 		}
-		shards = append(shards, shard)
+		shards, total = append(shards, shard), total+tensor.TotalBytes(group)
 	}
 	indexJSON, err = json.MarshalIndent(index{map[string]any{"total_size": total}, shardOf}, "", "  ")
 	return shards, append(indexJSON, '\n'), err

@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"io"
 	"slices"
+
+	"github.com/ingot-build/ingot/internal/scratch"
 )
 
 // A Tensor is planned first and streamed later, so no step holds a model in
@@ -113,10 +115,28 @@ func (t Tensor) RowBytes() int64 { return t.Type.Bytes(t.Cols()) }
 // Bytes is the size of the whole tensor.
 func (t Tensor) Bytes() int64 { return t.RowCount() * t.RowBytes() }
 
+// TotalBytes is the size of all the tensors.
+func TotalBytes(tensors []Tensor) (total int64) {
+	for _, t := range tensors {
+		total += t.Bytes()
+	}
+	return total
+}
+
 // ReadAll returns all of the tensor's bytes.
 func (t Tensor) ReadAll() ([]byte, error) {
 	data := make([]byte, t.Bytes())
 	return data, t.Rows.ReadRows(0, t.RowCount(), data)
+}
+
+// WithRows lends use the bytes of n rows from row first on.
+func (t Tensor) WithRows(first, n int64, use func([]byte) error) error {
+	return scratch.With(n*t.RowBytes(), func(rows []byte) error {
+		if err := t.Rows.ReadRows(first, n, rows); err != nil {
+			return err
+		}
+		return use(rows)
+	})
 }
 
 // Slice returns the matrix made of n rows from row first on.

@@ -17,6 +17,9 @@ type File struct {
 	Size    int64
 }
 
+// Data returns the file that holds data and no tensors.
+func Data(data []byte) *File { return &File{Header: data, Size: int64(len(data))} }
+
 // ReadAt computes a range of the file's bytes, so a planned file can stand in
 // for a written one.
 func (f *File) ReadAt(dst []byte, offset int64) (int, error) {
@@ -50,9 +53,10 @@ func readBytes(t tensor.Tensor, at int64, dst []byte) error {
 			n = rows * rowBytes
 			err = t.Rows.ReadRows(row, rows, dst[:n])
 		} else {
-			whole := make([]byte, rowBytes)
-			err = t.Rows.ReadRows(row, 1, whole)
-			n = int64(copy(dst, whole[skip:]))
+			err = t.WithRows(row, 1, func(whole []byte) error {
+				n = int64(copy(dst, whole[skip:]))
+				return nil
+			})
 		}
 		if err != nil {
 			return err

@@ -8,10 +8,10 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"sync"
 
 	"github.com/ingot-build/ingot/internal/layout"
 	"github.com/ingot-build/ingot/internal/parallel"
+	"github.com/ingot-build/ingot/internal/scratch"
 	"github.com/ingot-build/ingot/tensor"
 )
 
@@ -45,9 +45,7 @@ func (f file) Name() string { return f.name }
 func (f file) Size() int64  { return f.File.Size }
 
 // Put adds or replaces a file.
-func (f *Folder) Put(name string, data []byte) {
-	f.PutFile(name, &layout.File{Header: data, Size: int64(len(data))})
-}
+func (f *Folder) Put(name string, data []byte) { f.PutFile(name, layout.Data(data)) }
 
 // PutFile adds or replaces a planned file, such as one from gguf.Plan.
 func (f *Folder) PutFile(name string, planned *layout.File) { f.files[name] = planned }
@@ -66,8 +64,6 @@ func (f *Folder) WriteSparse(ctx context.Context, dir string) error {
 }
 
 const pieceBytes = 1 << 20
-
-var pieces = sync.Pool{New: func() any { return new([pieceBytes]byte) }}
 
 func (f *Folder) write(ctx context.Context, dir string, filled func(*layout.File) int64) (err error) {
 	if err := os.MkdirAll(dir, 0o777); err != nil {
@@ -99,12 +95,12 @@ func (f *Folder) write(ctx context.Context, dir string, filled func(*layout.File
 		if size <= 0 {
 			return nil
 		}
-		piece := pieces.Get().(*[pieceBytes]byte)
-		defer pieces.Put(piece)
-		if _, err := sources[i].ReadAt(piece[:size], offset); err != nil {
+		return scratch.With(size, func(piece []byte) error {
+			if _, err := sources[i].ReadAt(piece, offset); err != nil {
+				return err
+			}
+			_, err := outputs[i].WriteAt(piece, offset)
 			return err
-		}
-		_, err := outputs[i].WriteAt(piece[:size], offset)
-		return err
+		})
 	})
 }

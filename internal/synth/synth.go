@@ -127,10 +127,7 @@ func (s Spec) tensors(config *convert.Config) (tensors []tensor.Tensor) {
 
 // PutTensors replaces the folder's weights, which it cuts into at most the given number of shards.
 func (f *Folder) PutTensors(tensors []tensor.Tensor, shards int) error {
-	var total, placed int64
-	for _, t := range tensors {
-		total += t.Bytes()
-	}
+	total, placed := tensor.TotalBytes(tensors), int64(0)
 	groups := [][]tensor.Tensor{nil}
 	for _, t := range tensors {
 		if placed > 0 && len(groups) < shards && placed+t.Bytes()/2 > total*int64(len(groups))/int64(shards) {

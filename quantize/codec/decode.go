@@ -6,8 +6,6 @@ package codec
 import (
 	"errors"
 	"fmt"
-	"slices"
-	"sync"
 
 	"github.com/ingot-build/ingot/tensor"
 )
@@ -61,22 +59,15 @@ func decodeBlocks(f *Format, src, scales []byte, dst []float32) {
 	}
 }
 
-var storedRows = sync.Pool{New: func() any { return new([]byte) }}
-
 // ReadRows fills the start of dst with n rows of t from row first on. An NVFP4
 // tensor scale is a tensor of its own, and is not applied.
 func ReadRows(t tensor.Tensor, first, n int64, dst []float32) error {
-	buffer := storedRows.Get().(*[]byte)
-	defer storedRows.Put(buffer)
-	*buffer = slices.Grow((*buffer)[:0], int(n*t.RowBytes()))
-	stored := (*buffer)[:n*t.RowBytes()]
-	if err := t.Rows.ReadRows(first, n, stored); err != nil {
-		return err
-	}
-	if err := Decode(t.Type, stored, dst[:n*t.Cols()]); err != nil {
-		return fmt.Errorf("tensor %q: %w", t.Name, err)
-	}
-	return nil
+	return t.WithRows(first, n, func(stored []byte) error {
+		if err := Decode(t.Type, stored, dst[:n*t.Cols()]); err != nil {
+			return fmt.Errorf("tensor %q: %w", t.Name, err)
+		}
+		return nil
+	})
 }
 
 // ReadAll returns all of t's values.
