@@ -165,6 +165,9 @@ func (c *comparison) compareSource(pinned manifest.Source) {
 	read, _ := c.fresh.Source(pinned.Name)
 	if len(read.Files) > 0 && read.SHA256() == pinned.SHA256() {
 		c.findings.Add(manifest.Checked, "source "+pinned.Name, "%s as pinned", manifest.Count(len(pinned.Files), "file"))
+		if len(pinned.Files) == 1 {
+			c.renameOrigins(pinned.Name, pinned.Files[0].Name)
+		}
 		return
 	}
 	var other []string
@@ -174,6 +177,19 @@ func (c *comparison) compareSource(pinned manifest.Source) {
 		}
 	}
 	c.findings.Add(manifest.Failed, "source "+pinned.Name, "not as pinned: %s", manifest.Some(other))
+}
+
+// renameOrigins lets the copy of a lone file have any name.
+func (c *comparison) renameOrigins(source, file string) {
+	for _, output := range c.fresh.Outputs {
+		for _, t := range output.Tensors {
+			for i, span := range t.From {
+				if span.Source == source {
+					t.From[i].File = file
+				}
+			}
+		}
+	}
 }
 
 func (c *comparison) compareStage(stage manifest.Stage) {

@@ -6,6 +6,7 @@ import (
 	"path/filepath"
 	"testing"
 
+	"github.com/ingot-build/ingot/convert"
 	"github.com/ingot-build/ingot/internal/fixture"
 	"github.com/ingot-build/ingot/internal/hub/hubtest"
 	"github.com/ingot-build/ingot/manifest"
@@ -129,6 +130,18 @@ func TestLocalSources(t *testing.T) {
 	want(t, reproduce(t, b.dir, ReproduceOptions{Sources: copies}), "failed source ./tiny-base: not as pinned: "+span.File, "tensors: "+norm.Name)
 	write(t, filepath.Join(moved, "config.json"), []byte("damaged"))
 	want(t, reproduce(t, b.dir, ReproduceOptions{Sources: copies}), "failed source ./tiny-base: config.json")
+}
+
+func TestARenamedSourceAndSplitFiles(t *testing.T) {
+	model, err := convert.Load(fixture.Folder(t, fixture.Checkpoint(t, "tiny-moe")), "")
+	fixture.Must(t, err)
+	path := save(t, model)
+	b := build(t, path, "    split_max_size: 2M")
+	fixture.Must(t, os.Rename(path, path+".old.gguf"))
+	opts := sampled
+	opts.Sources = []string{path + ".old.gguf"}
+	want(t, verify(t, b.path(b.Outputs[1].Name), opts), "checked source ./model.gguf", "-00002-of-", "derived again")
+	want(t, reproduce(t, b.dir, ReproduceOptions{Sources: opts.Sources}), "-00002-of-", "bit for bit")
 }
 
 func TestAStrangersManifestStaysInside(t *testing.T) {
