@@ -32,8 +32,8 @@ const (
 	secondShard = "model-00002-of-00002.safetensors"
 )
 
-func (w *workshop) open(out, name string) *tensor.Model {
-	model, err := gguf.Open(fixture.Folder(w, w.path(out)), name)
+func (w *workshop) open(name string) *tensor.Model {
+	model, err := gguf.Open(fixture.Folder(w, w.path("out")), name)
 	fixture.Must(w, err)
 	return model
 }
@@ -64,13 +64,16 @@ func TestReceiptsDescribeTheFiles(t *testing.T) {
 			}
 		}
 	}
+	if version, _ := Algorithm("probe"); m.Stages[3].Algorithm != 7 || version != 7 {
+		t.Errorf("the probe's algorithm is recorded as %d", m.Stages[3].Algorithm)
+	}
 	onDisk := w.digests("base")
 	for _, file := range m.Sources[0].Files {
 		if file.SHA256 != onDisk[file.Name] {
 			t.Errorf("source file %s has the wrong digest", file.Name)
 		}
 	}
-	if license, _ := tensor.Lookup[string](w.open("out", "small.gguf").Metadata, "general.license"); license != "mit" {
+	if license, _ := tensor.Lookup[string](w.open("small.gguf").Metadata, "general.license"); license != "mit" {
 		t.Errorf("general.license is %q", license)
 	}
 	if text := w.read("out/" + manifest.FileName); strings.Contains(text, w.dir) || !m.Sealed([]byte(text)) {
@@ -110,7 +113,7 @@ func TestUnusedDonorShardIsNotPinned(t *testing.T) {
 func TestOutputKeepsTheOrderOfItsGGUF(t *testing.T) {
 	w := newWorkshop(t)
 	w.build("out", "{id: trunk, convert: {from: base}, file: trunk.gguf}")
-	model := w.open("out", "trunk.gguf")
+	model := w.open("trunk.gguf")
 	slices.Reverse(model.Tensors)
 	var file strings.Builder
 	fixture.Must(t, gguf.Write(&file, model))
@@ -129,7 +132,7 @@ func TestMetadataAndChatTemplate(t *testing.T) {
 	w.build("out", `{id: trunk, convert: {from: base}, file: trunk.gguf, chat_template: chat.jinja, metadata: {
       general.name: Mine, qwen35.context_length: 4096, qwen35.rope.freq_base: 500, general.tags: [a, b], general.type: null,
       general.sampling.top_k: 20, general.sampling.temp: 1, mine.big: 5000000000, mine.flag: true}}`)
-	metadata := w.open("out", "trunk.gguf").Metadata
+	metadata := w.open("trunk.gguf").Metadata
 	for key, want := range map[string]any{
 		"general.name": "Mine", "qwen35.context_length": uint32(4096), "qwen35.rope.freq_base": float32(500),
 		"general.tags": []string{"a", "b"}, "general.type": nil, "general.sampling.top_k": int32(20), "general.sampling.temp": float32(1),

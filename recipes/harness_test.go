@@ -17,7 +17,7 @@ import (
 	"github.com/ingot-build/ingot/manifest"
 )
 
-func init() { register("probe", 1, &probe{}) }
+func init() { register("probe", 7, &probe{}) }
 
 // A probe stands for the stages that run a model. It writes its text and its
 // input's digest, and reports how often it was started.

@@ -39,7 +39,7 @@ func TestGraftFromTheHub(t *testing.T) {
 	if !strings.Contains(text, `"donor": "hf:them/base@`+donor.Commits[0]) || strings.Contains(text, hubtest.Token) || strings.Contains(text, hub.URL) {
 		t.Error("the manifest does not pin the donor, or holds the token or the server's address")
 	}
-	metadata := w.open("out", "grafted.gguf").Metadata
+	metadata := w.open("grafted.gguf").Metadata
 	for key, want := range map[string]any{
 		"general.license": "mit", "general.base_model.count": uint32(2), "general.base_model.0.name": "tuned",
 		"general.base_model.1.repo_url": "https://huggingface.co/them/base", "general.base_model.1.version": donor.Commits[0],

@@ -116,10 +116,7 @@ func (p *Plan) add(ctx context.Context, stage *Stage) error {
 }
 
 func (p *Plan) resolve(ctx context.Context, ref *Ref) (err error) {
-	ref.step, ref.source = nil, nil
-	if !ref.external {
-		ref.step = p.step(ref.Name)
-	}
+	ref.step, ref.source = p.step(ref.Name), nil
 	switch {
 	case ref.step != nil && ref.SHA256 != "":
 		return fmt.Errorf("%s is a stage: put the sha256 beside that stage's file", ref.Name)

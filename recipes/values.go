@@ -19,15 +19,15 @@ type Ref struct {
 	SHA256 string
 
 	// typed marks a name from the command line, which starts at the working
-	// folder. Such a name is a stage's only if it came through --set.
-	typed, external bool
+	// folder.
+	typed bool
 	// NewPlan sets one of these.
 	step   *step
 	source *sourceFolder
 }
 
 // From is the Ref to a source named on the command line; "" gives the zero Ref.
-func From(spec string) Ref { return Ref{Name: spec, typed: true, external: true} }
+func From(spec string) Ref { return Ref{Name: spec, typed: true} }
 
 // IsZero reports whether the input was left out.
 func (r Ref) IsZero() bool { return r.Name == "" }

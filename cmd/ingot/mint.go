@@ -19,9 +19,9 @@ import (
 	"github.com/ingot-build/ingot/tensor"
 )
 
-// mint runs a command as a recipe whose last stage has params and writes -o, with
-// FILE.manifest.json beside it, and prints the summary. Stages in before come first.
-func mint(c *cli.Context, params recipes.Params, before ...*recipes.Stage) error {
+// mint runs a command as a recipe whose only stage has params and writes -o, with
+// FILE.manifest.json beside it, and prints the summary.
+func mint(c *cli.Context, params recipes.Params) error {
 	if err := require(c, "output"); err != nil {
 		return err
 	}
@@ -30,8 +30,8 @@ func mint(c *cli.Context, params recipes.Params, before ...*recipes.Stage) error
 		return usageError(c, "-o must name a file, and %s is a folder", output)
 	}
 	file := filepath.Base(output)
-	last := &recipes.Stage{ID: c.Command.Name, Params: params, File: file, SplitMaxSize: sizeOf(c, "split-max-size")}
-	recipe := recipes.New(c.Command.Name, append(before, last)...)
+	stage := &recipes.Stage{ID: c.Command.Name, Params: params, File: file, SplitMaxSize: sizeOf(c, "split-max-size")}
+	recipe := recipes.New(c.Command.Name, stage)
 	recipe.Engine = c.String("engine")
 	options, err := buildOptions(c)
 	if err != nil {

@@ -96,10 +96,10 @@ func (j *wholeJob) run(b *testing.B) {
 	if conversion == 0 {
 		return
 	}
+	j.fromOneGGUF(b)
 	for _, target := range j.targets {
 		b.Run("llama.cpp-"+target.name, func(b *testing.B) { j.peerQuantize(b, target, conversion) })
 	}
-	j.fromOneGGUF(b)
 }
 
 func (j *wholeJob) quantize(b *testing.B, from string, target speedTarget) float64 {

@@ -3,6 +3,7 @@ package stream
 import (
 	"cmp"
 	"context"
+	"runtime"
 	"slices"
 
 	"github.com/ingot-build/ingot/tensor"
@@ -17,22 +18,26 @@ const (
 	// maxVector is the largest vector that is read apart from its file's walk, as
 	// headers are. A norm at the end of a source would hold up the output's digest.
 	maxVector = 64 << 10
-	// maxHeld bounds how far workers run ahead of the trailers of unstored outputs.
-	maxHeld = 64 << 20
+	// maxHeld bounds the results that wait in memory for their trailers, and
+	// nearJobs how far ahead of them those of a stored output may be.
+	maxHeld  = 32 << 20
+	nearJobs = 64
 )
 
 // A job is a range of one tensor's rows. Jobs follow from the shape alone, which
 // makes the sums of their errors the same at any thread count.
 type job struct {
-	sink     *sink
-	tensor   int
-	first, n int64
+	sink *sink
+	// number and tensor are the places of the job and its tensor in the sink.
+	number, tensor int
+	first, n       int64
 	// start and end bound what the job is expected to read of its lane's file.
 	start, end int64
 
 	done                      bool
 	squaredError, squaredNorm float64
-	// data is the result for an unstored output, until trailers have passed it.
+	// data is the result while kept is set: from the start, or once it is read back.
+	kept     bool
 	data     []byte
 	trailers int
 }
@@ -49,19 +54,18 @@ func matrixRows(t tensor.Tensor) int64 {
 	return t.RowCount()
 }
 
-// cut makes the jobs of one tensor. None crosses from one matrix into the next.
-func cut(s *sink, index int) (jobs []*job) {
+// cut adds the jobs of one tensor. None crosses from one matrix into the next.
+func (s *sink) cut(index int) {
 	t := s.Layout.Tensors[index]
 	if t.Bytes() == 0 {
-		return nil
+		return
 	}
 	step, matrix := max(jobValues/t.Cols(), 1), matrixRows(t)
 	for first := int64(0); first < t.RowCount(); {
 		n := min(step, matrix-first%matrix)
-		jobs = append(jobs, &job{sink: s, tensor: index, first: first, n: n})
+		s.jobs = append(s.jobs, &job{sink: s, number: len(s.jobs), tensor: index, first: first, n: n})
 		first += n
 	}
-	return jobs
 }
 
 // locate guesses from the tensor's origin what the job reads. A wrong guess costs
@@ -137,17 +141,14 @@ func (p *pass) take() (*lane, *job) {
 	for range p.active {
 		p.turn = (p.turn + 1) % len(p.active)
 		l := p.active[p.turn]
-		if l.next == len(l.jobs) {
+		if !l.hasRoom() || l.jobs[l.next].sink.Target == nil && p.held > maxHeld {
 			continue
 		}
-		j := l.jobs[l.next]
-		if j.sink.Target == nil && p.held > maxHeld || l.input != nil && !l.reach(j) {
-			continue
-		}
-		if j.sink.Target == nil {
+		j := l.start()
+		// A result that is hashed soon stays in memory, and need not be read back.
+		if j.kept = j.sink.Target == nil || j.number < j.sink.front+nearJobs && p.held < maxHeld; j.kept {
 			p.held += j.size()
 		}
-		l.next++
 		p.busy++
 		if p.unstarted--; p.unstarted == 0 {
 			p.admit.Broadcast()
@@ -180,6 +181,8 @@ func (p *pass) work(ctx context.Context) error {
 		}
 		p.advance(j.size())
 		p.mu.Unlock()
+		// A digest that this job woke goes first, while the bytes are still in cache.
+		runtime.Gosched()
 	}
 }
 
@@ -193,11 +196,13 @@ func (p *pass) do(j *job) (err error) {
 	if err != nil {
 		return err
 	}
-	if j.sink.Target == nil {
-		j.data = data
-		return nil
+	if j.sink.Target != nil {
+		_, err = j.sink.Target.WriteAt(data, j.offset())
 	}
-	defer p.buffers.put(data)
-	_, err = j.sink.Target.WriteAt(data, j.offset())
+	if j.kept {
+		j.data = data
+	} else {
+		p.buffers.put(data)
+	}
 	return err
 }

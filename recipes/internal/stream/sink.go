@@ -16,6 +16,8 @@ type sink struct {
 	jobs     []*job
 	grown    *sync.Cond
 	trailers []trailer
+	// front is the number of jobs that all trailers have passed.
+	front int
 }
 
 // A trailer takes the digest of an output's file, those of its tensors, or both.
@@ -39,7 +41,7 @@ func (p *pass) newSink(output *Output) (*sink, error) {
 		s.trailers = []trailer{{file: true, tensors: true}}
 	}
 	for i, t := range output.Layout.Tensors {
-		s.jobs = append(s.jobs, cut(s, i)...)
+		s.cut(i)
 		p.total += t.Bytes()
 	}
 	if output.Target == nil {
@@ -84,26 +86,48 @@ func (p *pass) trail(ctx context.Context, s *sink, t trailer) error {
 	return nil
 }
 
-// withResult waits for a job and calls use with its bytes, as they were stored.
-func (p *pass) withResult(ctx context.Context, j *job, use func(data []byte)) error {
-	if err := p.pause(ctx, j.sink.grown, func() bool { return j.done }); err != nil {
-		return err
+// readBack stays a few jobs ahead of the trailers, and reads the results that were not kept.
+func (p *pass) readBack(ctx context.Context, s *sink) error {
+	const ahead = 4
+	defer p.occupy()()
+	for _, j := range s.jobs {
+		if err := p.pause(ctx, s.grown, func() bool { return j.done && (j.kept || j.number < s.front+ahead) }); err != nil {
+			return err
+		}
+		if j.kept {
+			continue
+		}
+		j.data = p.buffers.get(j.size())
+		if _, err := s.Target.ReadAt(j.data, j.offset()); err != nil {
+			return err
+		}
+		p.mu.Lock()
+		j.kept = true
+		p.held += j.size()
+		s.grown.Broadcast()
+		p.mu.Unlock()
 	}
-	if j.sink.Target != nil {
-		data := p.buffers.get(j.size())
-		defer p.buffers.put(data)
-		_, err := j.sink.Target.ReadAt(data, j.offset())
-		use(data)
+	return nil
+}
+
+// withResult waits for a job and calls use with its bytes.
+func (p *pass) withResult(ctx context.Context, j *job, use func(data []byte)) error {
+	s := j.sink
+	if err := p.pause(ctx, s.grown, func() bool { return j.done && j.kept }); err != nil {
 		return err
 	}
 	use(j.data)
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if j.trailers++; j.trailers == len(j.sink.trailers) {
+	if j.trailers++; j.trailers == len(s.trailers) {
 		p.buffers.put(j.data)
 		j.data = nil
 		p.held -= j.size()
-		p.admit.Broadcast()
+		s.front++
+		s.grown.Broadcast()
+		if s.Target == nil {
+			p.admit.Broadcast()
+		}
 	}
 	return nil
 }

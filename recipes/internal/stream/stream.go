@@ -71,7 +71,7 @@ type pass struct {
 	active    []*lane
 	turn      int
 	unstarted int
-	// held counts the bytes of unstored outputs that wait for their trailers.
+	// held counts the bytes of results that wait in memory for their trailers.
 	held int64
 
 	blocks, buffers bufferPool
@@ -110,6 +110,7 @@ func Run(ctx context.Context, inputs []*Input, outputs []*Output, progress func(
 	written := make(chan struct{})
 	group.Go(func() error { return flush(ctx, outputs, written) })
 	for _, s := range sinks {
+		group.Go(func() error { return p.readBack(ctx, s) })
 		for _, t := range s.trailers {
 			group.Go(func() error { return p.trail(ctx, s, t) })
 		}

@@ -2,6 +2,7 @@ package stream
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"slices"
@@ -77,16 +78,20 @@ type lane struct {
 	moved  *sync.Cond
 }
 
-// reach stretches the window over j, unless that would make it too long.
-func (l *lane) reach(j *job) bool {
-	if j.start > l.floor*blockBytes+lead {
-		return false
-	}
-	if j.end > l.horizon {
+// hasRoom reports whether there is a next job that would not make the window too long.
+func (l *lane) hasRoom() bool {
+	return l.next < len(l.jobs) && (l.input == nil || l.jobs[l.next].start <= l.floor*blockBytes+lead)
+}
+
+// start takes the next job and stretches the window over it.
+func (l *lane) start() *job {
+	j := l.jobs[l.next]
+	l.next++
+	if l.input != nil && j.end > l.horizon {
 		l.horizon = j.end
 		l.moved.Broadcast()
 	}
-	return true
+	return j
 }
 
 // needed is the first byte that an unfinished job reads.
@@ -103,11 +108,11 @@ func (l *lane) slide() {
 		l.low++
 		l.moved.Broadcast()
 	}
-	floor := min(l.hashed, l.needed()) / blockBytes
-	if floor > l.floor {
+	stalled := !l.hasRoom()
+	l.dropBefore(min(l.hashed, l.needed()) / blockBytes)
+	if stalled && l.hasRoom() {
 		l.pass.admit.Broadcast()
 	}
-	l.dropBefore(floor)
 }
 
 func (l *lane) dropBefore(floor int64) {
@@ -158,7 +163,7 @@ func readFull(file tensor.File, dst []byte, offset int64) error {
 	switch {
 	case n == len(dst):
 		return nil
-	case err == io.EOF:
+	case errors.Is(err, io.EOF):
 		return fmt.Errorf("%s became shorter while it was read: build again when it is complete", file.Name())
 	}
 	return fmt.Errorf("reading %s: %w", file.Name(), err)
