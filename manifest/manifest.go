@@ -55,6 +55,8 @@ type Source struct {
 	LicenseName string `json:"license_name,omitempty"`
 	LicenseLink string `json:"license_link,omitempty"`
 	Files       []File `json:"files" jsonschema:"the files that can change an output, sorted by name"`
+	// Dropped is set where no convert stage lists them in its results.
+	Dropped []string `json:"dropped,omitempty" jsonschema:"the tensors that were left out when a stage read the checkpoint as a model"`
 }
 
 // A Stage is one step of the recipe.

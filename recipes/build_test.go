@@ -110,6 +110,15 @@ func TestUnusedDonorShardIsNotPinned(t *testing.T) {
 	}
 }
 
+func TestDroppedTensorsAreListedWithoutAConvertStage(t *testing.T) {
+	w := &workshop{t, t.TempDir()}
+	fixture.Must(t, synth.Must(t, "qwen35", func(s *synth.Spec) { s.Vision = true }).Write(t.Context(), w.path("seeing")))
+	m := w.build("out", "{id: wide, quantize: {from: seeing, type: q8_0}, file: wide.gguf}").Manifest
+	if dropped := m.Sources[0].Dropped; !slices.Contains(dropped, "model.visual.pos_embed.weight") {
+		t.Errorf("dropped %v", dropped)
+	}
+}
+
 func TestOutputKeepsTheOrderOfItsGGUF(t *testing.T) {
 	w := newWorkshop(t)
 	w.build("out", "{id: trunk, convert: {from: base}, file: trunk.gguf}")
@@ -158,6 +167,7 @@ func TestRefusalsLeaveEarlierFilesUntouched(t *testing.T) {
 		"{id: a, convert: {from: base}, file: x}\n- {id: b, convert: {from: a}, file: X/y}":   "line 5: stage b: the build writes x already",
 		"{id: a, convert: {from: b}}\n- {id: b, convert: {from: base}}":                       "stage b must come before",
 		"{id: a, convert: {from: base}}\n- {id: a, convert: {from: base}}":                    "the same id",
+		"{id: a, convert: {from: base}}\n- {id: b, convert: {from: A}}":                       "no earlier stage has the id A",
 		"{id: a, convert: {from: base}}":                                                      "writes nothing",
 		"{id: a, convert: {from: nowhere}, file: x}":                                          "line 4: stage a: from: ",
 		"{id: a, convert: {from: base}, file: x, metadata: {qwen35.block_count: -1}}":         "-1 is not a uint32",

@@ -28,7 +28,11 @@ func (b *build) checkTargets(s *step) error {
 	if s.work == nil || !s.written() {
 		return nil
 	}
-	return b.folder.checkTargets(s.names(), b.inputPaths())
+	err := b.folder.checkTargets(s.names(), b.inputPaths())
+	if err == nil && s.work.CheckFolder != nil && b.options.Dir != "" {
+		err = s.work.CheckFolder(b.options.Dir)
+	}
+	return err
 }
 
 func (f *outputFolder) checkTargets(names, inputs []string) error {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"slices"
 	"strings"
 
@@ -126,6 +127,9 @@ func (p *Plan) resolve(ctx context.Context, ref *Ref) (err error) {
 		return fmt.Errorf("stage %s must come before the stages that use it; for a file or folder of that name, write ./%[1]s", ref.Name)
 	}
 	ref.source, err = p.openSource(ctx, ref)
+	if errors.Is(err, fs.ErrNotExist) && !ref.typed && isID(ref.Name) && len(p.steps) > 0 {
+		err = fmt.Errorf("no earlier stage has the id %s, and %w", ref.Name, err)
+	}
 	return err
 }
 

@@ -190,7 +190,7 @@ func (s *sourceFolder) model() (model *tensor.Model, err error) {
 		if err != nil {
 			return nil, err
 		}
-		s.converted, s.notes = result.Model, result.Notes
+		s.converted, s.notes, s.record.Dropped = result.Model, result.Notes, result.Dropped
 	}
 	return s.converted, err
 }

@@ -49,6 +49,9 @@ type work struct {
 	// Device is set by a stage that does not run on the build's device.
 	Device string
 
+	// CheckFolder, if set, may refuse the output folder for what it already holds.
+	CheckFolder func(dir string) error
+
 	// Notes are lines for the plan, the summary and the manifest.
 	Notes []string
 	// Results goes into the manifest as JSON, and Speeds into the timings file.
