@@ -30,34 +30,11 @@ type matrix struct {
 	pending map[int64]*pendingSlab
 }
 
-// The halves of a slab.
-const (
-	codesHalf = iota
-	scalesHalf
-)
-
-// A slab is some encoded rows.
-type slab struct {
-	halves [2][]byte
-	codec.Stats
-}
-
-type pendingSlab struct {
-	get func() (*slab, error)
-	// unread counts the rows of both halves that nobody has asked for.
-	unread int64
-}
-
-// slabValues keeps one encoding's input in cache.
-const slabValues = 1 << 18
-
 func newMatrix(source tensor.Tensor, s scheme) *matrix {
 	m := &matrix{source: source, scheme: s, pending: map[int64]*pendingSlab{}}
 	m.encode = m.search
 	return m
 }
-
-func (m *matrix) slabRows() int64 { return max(slabValues/m.source.Cols(), 1) }
 
 func (m *matrix) integers() codec.Integers {
 	return codec.Integers{Bits: m.scheme.bits, GroupValues: m.scheme.group, ScaleType: m.source.Type}
@@ -80,10 +57,6 @@ func (m *matrix) layout(half int) (tensor.Type, int64) {
 func (m *matrix) rowBytes(half int) int64 {
 	typ, cols := m.layout(half)
 	return typ.Bytes(cols)
-}
-
-func (m *matrix) newSlab(rows int64) *slab {
-	return &slab{halves: [2][]byte{make([]byte, rows*m.rowBytes(codesHalf)), make([]byte, rows*m.rowBytes(scalesHalf))}}
 }
 
 // withRows lends use the source's rows, and says where a value that it refuses is.
@@ -127,40 +100,6 @@ func (m *matrix) splitBlocks(s *slab, blocks []byte) error {
 		}
 	}
 	return nil
-}
-
-// take returns the slab that starts at a row, for a reader of that many of its rows.
-func (m *matrix) take(first, reading int64) (*slab, error) {
-	m.mu.Lock()
-	p := m.pending[first]
-	if p == nil {
-		rows := min(m.slabRows(), m.source.RowCount()-first)
-		p = &pendingSlab{get: sync.OnceValues(func() (*slab, error) { return m.encode(first, rows) }), unread: 2 * rows}
-		m.pending[first] = p
-	}
-	if p.unread -= reading; p.unread <= 0 {
-		delete(m.pending, first)
-	}
-	m.mu.Unlock()
-	return p.get()
-}
-
-// read copies rows of a half, and adds up the errors of the slabs that start in them.
-func (m *matrix) read(half int, first, n int64, dst []byte) (stats codec.Stats, err error) {
-	rowBytes := m.rowBytes(half)
-	for row, count := first, int64(0); row < first+n; row += count {
-		within := row % m.slabRows()
-		count = min(m.slabRows()-within, first+n-row)
-		s, err := m.take(row-within, count)
-		if err != nil {
-			return stats, err
-		}
-		copy(dst[(row-first)*rowBytes:], s.halves[half][within*rowBytes:][:count*rowBytes])
-		if within == 0 {
-			stats.Add(s.Stats)
-		}
-	}
-	return stats, nil
 }
 
 // codeRows is the half whose receipt carries the error.
@@ -216,10 +155,8 @@ func shareTensorScale(matrices []*matrix) {
 			largest float32
 		)
 		for _, m := range matrices {
-			rows, step := m.source.RowCount(), m.slabRows()
-			err := parallel.For(context.Background(), int((rows+step-1)/step), func(i int) error {
-				first := int64(i) * step
-				return m.withRows(first, min(step, rows-first), func(stored []byte) error {
+			err := parallel.Ranges(context.Background(), m.source.RowCount(), m.slabRows(), func(first, n int64) error {
+				return m.withRows(first, n, func(stored []byte) error {
 					found, err := codec.AbsMax(m.source.Type, stored)
 					mu.Lock()
 					defer mu.Unlock()

@@ -29,3 +29,10 @@ func For(ctx context.Context, n int, job func(i int) error) error {
 	}
 	return group.Wait()
 }
+
+// Ranges is For over the runs of at most step items that make up 0 to total-1.
+func Ranges[N int | int64](ctx context.Context, total, step N, job func(first, n N) error) error {
+	return For(ctx, int((total+step-1)/step), func(i int) error {
+		return job(N(i)*step, min(step, total-N(i)*step))
+	})
+}
