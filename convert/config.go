@@ -149,6 +149,9 @@ func (c *Config) check() error {
 	if c.Context < 1 || c.Context >= 1<<32 {
 		err = fmt.Errorf("max_position_embeddings is %d, which GGUF cannot hold", c.Context)
 	}
+	if c.NormEpsilon < 0 {
+		err = fmt.Errorf("rms_norm_eps is %g; it cannot be below 0", c.NormEpsilon)
+	}
 	return cmp.Or(err, c.Rope.check(), c.architecture.check(c))
 }
 

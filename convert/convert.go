@@ -15,6 +15,9 @@ import (
 // Version numbers the conversion. A change that moves its bytes raises it.
 const Version = 1
 
+// MissingHeadNote is the note for a checkpoint that has lost its MTP head.
+const MissingHeadNote = ConfigName + " declares an MTP head but the shards hold none, so the model has none; ingot graft adds one"
+
 // Options choose what a conversion yields.
 type Options struct {
 	// Type is the type of matrices: F32, F16 or BF16. Nil keeps each as stored,
@@ -69,20 +72,15 @@ func Load(folder tensor.Folder, file string) (*tensor.Model, error) {
 
 // Convert plans the language model, with its MTP head if the shards hold one.
 func (c *Checkpoint) Convert(options Options) (*Result, error) {
-	result, err := c.convert(options)
-	if err != nil {
-		return nil, fmt.Errorf("%s: %w", c.Folder.Name(), err)
-	}
-	return result, nil
-}
-
-func (c *Checkpoint) convert(options Options) (*Result, error) {
 	if err := options.Check(); err != nil {
 		return nil, err
 	}
 	result := &Result{Model: &tensor.Model{}}
 	stored, weights, head := c.Part(Trunk), c.Config.TrunkWeights(), c.Part(Head)
-	result.drop(c.Part(Vision))
+	if tower := c.Part(Vision); tower != nil {
+		result.drop(tower)
+		result.Notes = append(result.Notes, c.Config.towerNote(len(tower)))
+	}
 	switch {
 	case options.NoMTP:
 		result.drop(head)
@@ -90,11 +88,11 @@ func (c *Checkpoint) convert(options Options) (*Result, error) {
 	case head != nil:
 		stored, weights = append(stored, head...), append(weights, c.Config.HeadWeights()...)
 	case c.Config.DeclaredHeads > 0:
-		result.Notes = append(result.Notes, ConfigName+" declares an MTP head but the shards hold none, so the model has none; ingot graft adds one")
+		result.Notes = append(result.Notes, MissingHeadNote)
 	}
 	m := newMapper(c.Config, options.Type, stored)
 	if err := m.convert(weights); err != nil {
-		return nil, err
+		return nil, fmt.Errorf("%s: %w", c.Folder.Name(), err)
 	}
 	model := result.Model
 	model.Tensors, result.Dropped = m.converted, append(result.Dropped, m.dropped...)

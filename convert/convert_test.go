@@ -57,7 +57,7 @@ func TestTheTensorsDecideWhetherThereIsAHead(t *testing.T) {
 		"only held":         {setting("mtp_num_hidden_layers", nil), convert.Options{}, "4+1 blocks, 71 tensors, 0 dropped, notes []"},
 		"only declared":     {headless, convert.Options{}, "4+0 blocks, 56 tensors, 0 dropped, notes [config.json declares an MTP head but the shards hold none, so the model has none; ingot graft adds one]"},
 		"left out":          {func(*synth.Spec) {}, convert.Options{NoMTP: true}, "4+0 blocks, 56 tensors, 15 dropped, notes []"},
-		"beside a tower":    {func(s *synth.Spec) { s.Vision = true }, convert.Options{}, "4+1 blocks, 71 tensors, 33 dropped, notes []"},
+		"beside a tower":    {func(s *synth.Spec) { s.Vision = true }, convert.Options{}, "4+1 blocks, 71 tensors, 33 dropped, notes [the vision tower's 33 tensors are left out; ingot convert --mmproj writes them as a file of their own]"},
 	} {
 		result := convertWith(t, synth.Must(t, "qwen35", c.change), c.options)
 		trunk, heads := result.Model.Blocks()
@@ -140,10 +140,21 @@ func TestRefusals(t *testing.T) {
 		"hidden_size is missing":             configured("hidden_size", "width"),
 		"config.json: line 2 is not JSON":    configured("{", "{\n,"),
 		"head_dim holds a JSON string":       configured("64", `"64"`),
+		"64.0, where a whole number":         configured("64", "64.0"),
+		"array, where an object is needed":   holding("config.json", "[]"),
+		"rms_norm_eps is -1e-06":             configured(`eps": `, `eps": -`),
 	} {
 		if _, err := convert.Load(folder, ""); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)
 		}
+	}
+}
+
+func TestAnErrorNamesTheFolderOnce(t *testing.T) {
+	folder := synth.Must(t, "llama")
+	folder.Remove("tokenizer.json")
+	if _, err := convert.Load(folder, ""); err == nil || strings.Count(err.Error(), folder.Name()) != 1 {
+		t.Errorf("the error is %v", err)
 	}
 }
 

@@ -66,6 +66,15 @@ func qwenVision(c *Config) []Weight {
 	return within("visual.", "", append(weights, weight("pos_embed", "v.position_embd", v.Positions, v.Hidden).inF32()))
 }
 
+// towerNote says that a language model leaves out a tower of that many tensors.
+func (c *Config) towerNote(tensors int) string {
+	note := fmt.Sprintf("the vision tower's %d tensors are left out", tensors)
+	if c.architecture.vision != nil {
+		note += "; ingot convert --mmproj writes them as a file of their own"
+	}
+	return note
+}
+
 // ConvertVision plans the vision tower as llama.cpp's mmproj file. Of the
 // options only Type applies.
 func (c *Checkpoint) ConvertVision(options Options) (*Result, error) {

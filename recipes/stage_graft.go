@@ -2,7 +2,9 @@ package recipes
 
 import (
 	"fmt"
+	"slices"
 
+	"github.com/ingot-build/ingot/convert"
 	"github.com/ingot-build/ingot/graft"
 	"github.com/ingot-build/ingot/tensor"
 )
@@ -39,6 +41,7 @@ func (g *Graft) plan(p *planner) (*work, error) {
 	if err != nil {
 		return nil, fmt.Errorf("grafting %s onto %s: %w", g.Donor.Name, g.Onto.Name, err)
 	}
+	p.step.inherited = slices.DeleteFunc(p.step.inherited, func(note string) bool { return note == convert.MissingHeadNote })
 	tally := donor.Tally(trunk, stored)
 	note := fmt.Sprintf("census: trunk %d tensors, donor %d; grafted a head of %d", tally.Trunk, tally.Donor, len(result.Added))
 	if result.Removed != nil {

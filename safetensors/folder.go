@@ -1,12 +1,9 @@
 package safetensors
 
 import (
-	"bytes"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"maps"
 	"path"
@@ -16,14 +13,11 @@ import (
 	"strings"
 
 	"github.com/ingot-build/ingot/internal/parallel"
-	"github.com/ingot-build/ingot/internal/textfile"
 	"github.com/ingot-build/ingot/tensor"
 )
 
 // IndexName is the file that says which shard holds each tensor.
 const IndexName = "model.safetensors.index.json"
-
-const maxJSONBytes = 256 << 20
 
 // ErrNoShards says that a folder holds no weights in this format.
 var ErrNoShards = errors.New("no safetensors files")
@@ -89,33 +83,6 @@ func readIndex(folder tensor.Folder) (map[string]string, error) {
 		return nil, fmt.Errorf("%s has no weight_map; download it again", file.Name())
 	}
 	return parsed.WeightMap, nil
-}
-
-// ReadJSON decodes one of the JSON files that lie beside a checkpoint's shards.
-func ReadJSON(file tensor.File, value any) error {
-	if file.Size() > maxJSONBytes {
-		return fmt.Errorf("%s has %d bytes, above the limit of %d", file.Name(), file.Size(), maxJSONBytes)
-	}
-	data, err := io.ReadAll(textfile.NewReader(io.NewSectionReader(file, 0, file.Size())))
-	if err == nil {
-		err = DecodeJSON(data, value)
-	}
-	if err != nil {
-		return fmt.Errorf("%s: %w", file.Name(), err)
-	}
-	return nil
-}
-
-// DecodeJSON is json.Unmarshal with errors that speak of the file, not of Go's types.
-func DecodeJSON(data []byte, value any) error {
-	err := json.Unmarshal(data, value)
-	if bad, ok := errors.AsType[*json.SyntaxError](err); ok {
-		return fmt.Errorf("line %d is not JSON: %w; correct the file or download it again", 1+bytes.Count(data[:bad.Offset], []byte("\n")), err)
-	}
-	if bad, ok := errors.AsType[*json.UnmarshalTypeError](err); ok && bad.Field != "" {
-		return fmt.Errorf("%s holds a JSON %s, where %v is needed", bad.Field[strings.LastIndex(bad.Field, ".")+1:], bad.Value, bad.Type.Kind())
-	}
-	return err
 }
 
 var numberedShard = regexp.MustCompile(`^(.*-)(\d{1,6})(-of-(\d{1,6})\.safetensors)$`)

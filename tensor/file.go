@@ -3,6 +3,7 @@ package tensor
 import (
 	"bytes"
 	"errors"
+	"fmt"
 	"io"
 	"io/fs"
 	"os"
@@ -22,7 +23,8 @@ type Folder interface {
 	Open(name string) (File, error)
 }
 
-// ReadFile returns the whole of one of a folder's files.
+// ReadFile returns the whole of one of a folder's files. It refuses the pointer that
+// a clone without git-lfs has in a file's place.
 func ReadFile(folder Folder, name string) ([]byte, error) {
 	file, err := folder.Open(name)
 	if err != nil {
@@ -30,6 +32,9 @@ func ReadFile(folder Folder, name string) ([]byte, error) {
 	}
 	data := make([]byte, file.Size())
 	_, err = io.ReadFull(io.NewSectionReader(file, 0, file.Size()), data)
+	if bytes.HasPrefix(data, []byte("version https://git-lfs")) {
+		return nil, fmt.Errorf("%s is a git-lfs pointer; run `git lfs pull`", file.Name())
+	}
 	return data, err
 }
 
