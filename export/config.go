@@ -33,10 +33,14 @@ func (p *Plan) config() ([]byte, error) {
 		language = config
 	}
 	for _, level := range []object{config, language} {
-		for _, key := range []string{"quantization_config", "torch_dtype", "mtp_num_hidden_layers"} {
+		for _, key := range []string{"quantization_config", "compression_config", "mtp_num_hidden_layers"} {
 			delete(level, key)
 		}
 		level["dtype"] = map[tensor.Type]string{tensor.BF16: "bfloat16", tensor.F16: "float16"}[p.floats]
+		// Older releases of transformers know only this name, and assume F32 without it.
+		if _, given := level["torch_dtype"]; given {
+			level["torch_dtype"] = level["dtype"]
+		}
 	}
 	if p.geometry.HeadWeights() != nil {
 		language["mtp_num_hidden_layers"] = p.heads

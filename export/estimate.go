@@ -27,7 +27,11 @@ func (p *Plan) Notes() []string {
 		shares, rest = append(shares, fmt.Sprintf("%s %v", size(bytes), s)), rest-bytes
 	}
 	shares = append(shares, fmt.Sprintf("%s unquantized", size(rest)))
-	return []string{fmt.Sprintf("%s of weights: %s", size(all), strings.Join(shares, ", ")), p.estimate(all)}
+	notes := []string{fmt.Sprintf("%s of weights: %s", size(all), strings.Join(shares, ", ")), p.estimate(all)}
+	if p.geometry.DeclaredHeads > p.heads {
+		notes = append(notes, "config.json declares an MTP head but the shards hold none, so the export has none; --head grafts one")
+	}
+	return notes
 }
 
 // estimate shares the weights and one sequence's cache evenly among the GPUs, but
@@ -44,8 +48,12 @@ func (p *Plan) estimate(weights int64) string {
 	}
 	cache := count("attn_k.weight") * int64(p.ServeContext) * 2 * max(c.KVHeads/gpus, 1) * c.HeadSize * valueBytes
 	state := count("ssm_a") * c.ValueHeads * c.KeySize * c.ValueSize * 4 / gpus
-	note := fmt.Sprintf("estimate for each of %d GPUs, without vLLM's own buffers: %s of weights, and for one sequence of %d tokens %s of %s KV cache",
-		gpus, size(weights/gpus), p.ServeContext, size(cache), cacheType)
+	cards := "one GPU"
+	if gpus > 1 {
+		cards = fmt.Sprintf("each of %d GPUs", gpus)
+	}
+	note := fmt.Sprintf("estimate for %s, without vLLM's own buffers: %s of weights, and for one sequence of %d tokens %s of %s KV cache",
+		cards, size(weights/gpus), p.ServeContext, size(cache), cacheType)
 	if state > 0 {
 		note += fmt.Sprintf(" and %s of recurrent state", size(state))
 	}

@@ -8,14 +8,12 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"regexp"
 	"slices"
+	"strings"
 
 	"github.com/ingot-build/ingot/convert"
-	"github.com/ingot-build/ingot/internal/layout"
 	"github.com/ingot-build/ingot/quantize"
 	"github.com/ingot-build/ingot/quantize/codec"
-	"github.com/ingot-build/ingot/safetensors"
 	"github.com/ingot-build/ingot/tensor"
 )
 
@@ -49,16 +47,13 @@ type Plan struct {
 	companions   []File
 }
 
-// A File is a planned file of the checkpoint's folder.
-type File = safetensors.Shard
-
 // New plans the export of a checkpoint.
 func New(checkpoint *convert.Checkpoint, options Options) (*Plan, error) {
 	c := checkpoint.Config
 	options.GroupSize, options.GPUs = cmp.Or(options.GroupSize, 128), cmp.Or(options.GPUs, 1)
 	options.ServeContext = cmp.Or(options.ServeContext, int(c.Context))
 	p := &Plan{Options: options, geometry: c, floats: floatType(checkpoint), others: checkpoint.Part(convert.Vision)}
-	if err := p.checkServing(); err != nil {
+	if err := cmp.Or(p.checkServing(), checkTower(p.others)); err != nil {
 		return nil, err
 	}
 	p.places = map[string]int{}
@@ -100,6 +95,18 @@ func (p *Plan) checkServing() error {
 		return fmt.Errorf("the context to serve is %d tokens: use 1 to %d", p.ServeContext, mostTokens)
 	case gpus < 1 || c.Heads%gpus != 0 || c.KVHeads%gpus != 0 && gpus%c.KVHeads != 0:
 		return fmt.Errorf("vLLM cannot share %d attention heads and %d key-value heads among %d GPUs: choose a count that divides them", c.Heads, c.KVHeads, gpus)
+	case c.KeyHeads%gpus != 0:
+		return fmt.Errorf("vLLM cannot share DeltaNet's %d key heads among %d GPUs: choose a count that divides them", c.KeyHeads, gpus)
+	}
+	return nil
+}
+
+// checkTower refuses a vision tower that only the source's quantization_config explains.
+func checkTower(tower []tensor.Tensor) error {
+	for _, t := range tower {
+		if strings.HasSuffix(t.Name, ".weight") && !t.Type.IsFloat() || strings.HasSuffix(t.Name, ".weight_packed") {
+			return fmt.Errorf("the vision tower is quantized (%s is %v), and export copies it as floats: start from the model's BF16 or F16 release", t.Name, t.Type)
+		}
 	}
 	return nil
 }
@@ -125,11 +132,16 @@ func (p *Plan) chooseSchemes(checkpoint *convert.Checkpoint) error {
 		p.modules = append(p.modules, m)
 	}
 	for _, r := range rules {
-		if !r.matched {
-			return fmt.Errorf("rule %q finds no projection: match a name as the checkpoint has it, such as self_attn.q_proj", r.text)
+		if !r.decides {
+			return fmt.Errorf("rule %q finds no projection, or only those that an earlier rule takes: put narrow rules first, and match a name as the checkpoint has it, such as self_attn.q_proj", r.text)
 		}
 	}
 	return nil
+}
+
+// Quantizes reports whether any weight is written as other than plain floats.
+func (p *Plan) Quantizes() bool {
+	return slices.ContainsFunc(p.modules, func(m *module) bool { return m.scheme != plain })
 }
 
 func (p *Plan) planMatrices() {
@@ -159,7 +171,7 @@ func (p *Plan) planCacheScales() (err error) {
 	if !p.KVCache {
 		return nil
 	}
-	if p.quantization() == nil {
+	if !p.Quantizes() {
 		return errors.New("KV-cache scales are part of a quantized checkpoint: choose a type other than bf16")
 	}
 	p.cacheScales = map[string]tensor.Tensor{}
@@ -168,28 +180,6 @@ func (p *Plan) planCacheScales() (err error) {
 	}
 	return err
 }
-
-// companion matches the files that serving needs beside weights and config.
-var companion = regexp.MustCompile(`^((tokenizer|tokenizer_config|special_tokens_map|added_tokens|vocab|chat_template|generation_config|\w*processor_config)\.json` +
-	`|tokenizer\.model|merges\.txt|chat_template\.jinja|(?i:licen[cs]e|notice|copying)[^/]*)$`)
-
-func (p *Plan) readCompanions(folder tensor.Folder) error {
-	names, err := folder.List()
-	if err != nil {
-		return err
-	}
-	for _, name := range slices.DeleteFunc(names, func(name string) bool { return !companion.MatchString(name) }) {
-		data, err := tensor.ReadFile(folder, name)
-		if err != nil {
-			return err
-		}
-		p.companions = append(p.companions, dataFile(name, data))
-	}
-	p.sourceConfig, err = tensor.ReadFile(folder, convert.ConfigName)
-	return err
-}
-
-func dataFile(name string, data []byte) File { return File{Name: name, File: layout.Data(data)} }
 
 func (m *module) tensors() (all []tensor.Tensor) {
 	for i, part := range m.Parts {
@@ -223,22 +213,3 @@ func (p *Plan) units() (units [][]tensor.Tensor) {
 
 // Tensors lists all that the shards hold.
 func (p *Plan) Tensors() []tensor.Tensor { return slices.Concat(p.units()...) }
-
-// Files plans the folder, config.json first. A shard passes shardBytes only to keep
-// one module whole.
-func (p *Plan) Files(shardBytes int64) ([]File, error) {
-	var groups [][]tensor.Tensor
-	var room int64
-	for _, unit := range p.units() {
-		if groups == nil || tensor.TotalBytes(unit) > room {
-			groups, room = append(groups, nil), shardBytes
-		}
-		groups[len(groups)-1], room = append(groups[len(groups)-1], unit...), room-tensor.TotalBytes(unit)
-	}
-	shards, index, err := safetensors.PlanShards(groups)
-	if err != nil {
-		return nil, err
-	}
-	config, err := p.config()
-	return slices.Concat([]File{dataFile(convert.ConfigName, config), dataFile(safetensors.IndexName, index)}, shards, p.companions), err
-}

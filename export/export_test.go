@@ -39,12 +39,7 @@ func mustPlan(t *testing.T, folder tensor.Folder, options export.Options) *expor
 // written returns the plan's files as a folder.
 func written(t *testing.T, p *export.Plan) *synth.Folder {
 	t.Helper()
-	folder := synth.Must(t, "llama")
-	names, err := folder.List()
-	fixture.Must(t, err)
-	for _, name := range names {
-		folder.Remove(name)
-	}
+	folder := synth.Empty()
 	files, err := p.Files(2 << 20)
 	fixture.Must(t, err)
 	for _, file := range files {
@@ -72,7 +67,7 @@ func tinyMoE(t *testing.T) tensor.Folder {
 	return fixture.Folder(t, fixture.Checkpoint(t, "tiny-moe"))
 }
 
-var mixed = export.Options{Type: "bf16", Rules: []string{`mlp\.experts\.=int4`, "linear_attn=int8", "shared_expert=nvfp4"}}
+var mixed = export.Options{Type: "bf16", Rules: []string{`mlp\.experts\.=int4`, "Linear_Attn = int8", "shared_expert=nvfp4"}}
 
 func TestExportsReadBackWithinTheirTypesError(t *testing.T) {
 	source := tinyMoE(t)
@@ -205,6 +200,9 @@ func TestConfigSaysWhatWasWritten(t *testing.T) {
 
 func TestWhatVLLMCannotLoadIsRefused(t *testing.T) {
 	moe, odd := tinyMoE(t), synth.Must(t, "llama", func(s *synth.Spec) { s.Config["intermediate_size"] = 576 })
+	manyHeads := synth.Must(t, "qwen35", func(s *synth.Spec) { s.Config["num_attention_heads"] = 4 })
+	fp8Tower := synth.Must(t, "qwen35", func(s *synth.Spec) { s.Vision = true }).
+		Edit(t, synth.With(synth.Tensor("model.visual.blocks.0.attn.proj.weight", tensor.F8E4M3, []byte{}, 64, 64)))
 	for _, c := range []struct {
 		folder  tensor.Folder
 		options export.Options
@@ -220,11 +218,59 @@ func TestWhatVLLMCannotLoadIsRefused(t *testing.T) {
 		{moe, export.Options{Type: "int4", GroupSize: 48}, "groups of 48"},
 		{moe, export.Options{Type: "int3"}, `unknown type "int3"`},
 		{moe, export.Options{Type: "int4", Rules: []string{"embed_tokens=int8"}}, "finds no projection"},
+		{moe, export.Options{Type: "int4", Rules: []string{"linear_attn=int8", "out_proj=bf16"}}, `rule "out_proj=bf16" finds no projection, or only those that an earlier rule takes`},
+		{manyHeads, export.Options{Type: "bf16", GPUs: 4}, "DeltaNet's 2 key heads among 4 GPUs"},
+		{fp8Tower, export.Options{Type: "bf16"}, "the vision tower is quantized (model.visual.blocks.0.attn.proj.weight is F8_E4M3)"},
 		{moe, export.Options{Type: "int4", Rules: []string{"(=int8"}}, "error parsing regexp"},
 		{moe, export.Options{Type: "bf16", KVCache: true}, "other than bf16"},
 	} {
 		if _, err := plan(t, c.folder, c.options); err == nil || !strings.Contains(err.Error(), c.want) {
 			t.Errorf("%+v: error is %v, want one with %q", c.options, err, c.want)
+		}
+	}
+}
+
+func TestAnExportNeedsAWholeTokenizer(t *testing.T) {
+	folder := synth.Must(t, "llama")
+	folder.Put("tokenizer.json", []byte("version https://git-lfs.github.com/spec/v1\n"))
+	for _, want := range []string{"tokenizer.json is a git-lfs pointer", "has no tokenizer"} {
+		if _, err := plan(t, folder, export.Options{Type: "int4"}); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("error is %v, want one with %q", err, want)
+		}
+		folder.Remove("tokenizer.json")
+	}
+}
+
+func TestConfigKeepsTheOlderNameOfItsType(t *testing.T) {
+	folder := synth.Must(t, "gemma3", func(s *synth.Spec) { s.Config["torch_dtype"] = "float32" })
+	config, err := tensor.ReadFile(written(t, mustPlan(t, folder, export.Options{Type: "bf16"})), convert.ConfigName)
+	if fixture.Must(t, err); !bytes.Contains(config, []byte(`"torch_dtype": "bfloat16"`)) {
+		t.Errorf("the config is %s", config)
+	}
+}
+
+func TestAFolderWithAnotherCheckpointsFilesIsRefused(t *testing.T) {
+	p := mustPlan(t, synth.Must(t, "llama"), export.Options{Type: "int4"})
+	files, err := p.Files(2 << 20)
+	fixture.Must(t, err)
+	for _, c := range []struct {
+		added          string
+		built, refused bool
+	}{
+		{"README.md", false, false},
+		{"LICENSE", true, false},
+		{"head.safetensors", true, false},
+		{"config.json", true, false},
+		{"config.json", false, true},
+		{"model.safetensors", true, true},
+		{"model-00001-of-00007.safetensors", true, true},
+		{"chat_template.json", true, true},
+		{"hf_quant_config.json", false, true},
+	} {
+		folder := written(t, p)
+		folder.Put(c.added, []byte("{}"))
+		if err := export.CheckFolder(folder, files, c.built); (err != nil) != c.refused || c.refused && !strings.Contains(err.Error(), c.added) {
+			t.Errorf("%+v: %v", c, err)
 		}
 	}
 }

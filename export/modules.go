@@ -84,14 +84,14 @@ func schemeOf(r *rule, otherwise scheme) scheme {
 	return r.scheme
 }
 
-// firstMatch also marks the later rules that match.
-func firstMatch(rules []*rule, name string) (first *rule) {
-	for _, r := range slices.Backward(rules) {
+func firstMatch(rules []*rule, name string) *rule {
+	for _, r := range rules {
 		if r.pattern.MatchString(name) {
-			r.matched, first = true, r
+			r.decides = true
+			return r
 		}
 	}
-	return first
+	return nil
 }
 
 // checkLoadable refuses schemes that vLLM could not load on that many GPUs.

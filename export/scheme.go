@@ -68,7 +68,8 @@ type rule struct {
 	text    string
 	pattern *regexp.Regexp
 	scheme  scheme
-	matched bool
+	// decides is set once the rule is the first to find a module.
+	decides bool
 }
 
 func parseRules(texts []string, group int) (rules []*rule, err error) {
@@ -78,7 +79,7 @@ func parseRules(texts []string, group int) (rules []*rule, err error) {
 			return nil, fmt.Errorf("rule %q: write REGEXP=TYPE, such as 'linear_attn=int8'", text)
 		}
 		r := &rule{text: text}
-		if r.pattern, err = regexp.Compile(text[:split]); err == nil {
+		if r.pattern, err = regexp.Compile("(?i)" + strings.TrimSpace(text[:split])); err == nil {
 			r.scheme, err = parseScheme(text[split+1:], group)
 		}
 		if err != nil {

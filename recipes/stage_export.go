@@ -44,6 +44,9 @@ func (e *Export) plan(p *planner) (*work, error) {
 	if err != nil {
 		return nil, err
 	}
+	if e.Calibrate && !plan.Quantizes() {
+		return nil, errors.New("calibrating chooses how weights are rounded, and this export rounds none: choose a type other than bf16")
+	}
 	e.Options, e.ShardSize = plan.Options, cmp.Or(e.ShardSize, defaultShardSize)
 	w := &work{Notes: plan.Notes()}
 	if runs {
