@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"strconv"
@@ -70,7 +71,7 @@ func gpuOrdinals(name string) (ordinals []int, err error) {
 	}
 	count, err := cuda.Count()
 	if kind == "cuda" && count == 0 {
-		return nil, errors.Join(errors.New("no CUDA device: install the NVIDIA driver, or use --device cpu"), err)
+		return nil, fmt.Errorf("no CUDA device: %w", cmp.Or(err, errors.New("the driver shows none; use --device cpu")))
 	}
 	for ordinal := range count {
 		ordinals = append(ordinals, ordinal)

@@ -78,7 +78,7 @@ func LoadOn(ctx context.Context, devices []backend.Backend, model *tensor.Model,
 }
 
 func (r *replica) load(ctx context.Context, g *Geometry, model *tensor.Model, options Options) (err error) {
-	if r.spare, err = spareMemory(r.device, trunkBytes(r.device, model, g), options.Memory); err != nil {
+	if r.spare, err = spareMemory(r.device, "the model", trunkBytes(r.device, model, g), options.Memory); err != nil {
 		return err
 	}
 	if r.embedding, err = NewEmbedding(model, g); err != nil {

@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -34,7 +35,9 @@ var families = map[string]family{
 
 // Geometry is a model's sizes, read from its metadata.
 type Geometry struct {
-	Width, Vocabulary, Context int
+	Width, Vocabulary int
+	// Context is the most tokens of a sequence; a sliding window, if there is one, ends it.
+	Context int
 	// Blocks counts the trunk's blocks. With HasHead, an MTP block follows them.
 	Blocks  int
 	HasHead bool
@@ -52,57 +55,43 @@ type Geometry struct {
 	family
 }
 
-// maxSize is above every count and width of a real model, and low enough that
-// products of sizes cannot overflow.
-const maxSize = 1 << 24
-
-// sizes reads integer keys and remembers the first that is missing or absurd.
-type sizes struct {
-	model *tensor.Model
-	err   error
-}
-
-func (s *sizes) optional(key string, otherwise int) int {
-	value, ok := s.model.Metadata.Int(s.model.Key(key))
-	if !ok {
-		return otherwise
-	}
-	if (value < 0 || value > maxSize) && s.err == nil {
-		s.err = fmt.Errorf("metadata %s is %d, outside 0 to %d: convert the model again", s.model.Key(key), value, maxSize)
-	}
-	return value
-}
-
-func (s *sizes) required(key string) int {
-	value := s.optional(key, 0)
-	if value == 0 && s.err == nil {
-		s.err = fmt.Errorf("metadata %s is missing or zero: convert the model again", s.model.Key(key))
-	}
-	return max(value, 1)
-}
-
-// ReadGeometry reads a model's sizes, and refuses one that the engine cannot run.
+// ReadGeometry reads a whole model's sizes. It refuses, before any matrix is read,
+// a model that the engine cannot run or would run wrongly.
 func ReadGeometry(model *tensor.Model) (Geometry, error) {
+	g, err := readSizes(model)
+	if err != nil {
+		return g, err
+	}
+	return g, g.checkTensors(model)
+}
+
+// readSizes also takes a draft, which lacks the trunk's blocks.
+func readSizes(model *tensor.Model) (Geometry, error) {
+	embedding, whole := model.Tensor(embeddingName)
+	if _, ranked := model.Tensor(mapName); ranked && !whole {
+		return Geometry{}, errors.New("it holds ranks and no model: give it as the ranks")
+	}
 	kind, ok := families[model.Architecture()]
 	if !ok {
 		known := strings.Join(slices.Sorted(maps.Keys(families)), ", ")
 		return Geometry{}, fmt.Errorf("%w: its architecture is %q, and the engine has %s", ErrUnsupported, model.Architecture(), known)
 	}
-	embedding, ok := model.Tensor(embeddingName)
-	if !ok {
+	if !whole {
 		return Geometry{}, fmt.Errorf("tensor %s is missing: give a whole model", embeddingName)
 	}
-	s := sizes{model: model}
+	s := keys{model: model}
 	g := Geometry{
 		Width:      s.required("embedding_length"),
 		Vocabulary: int(embedding.RowCount()),
 		Context:    s.required("context_length"),
 		Blocks:     s.required("block_count") - s.optional("nextn_predict_layers", 0),
 		Experts:    s.optional("expert_count", 0),
+		Epsilon:    s.positive("attention.layer_norm_rms_epsilon", 0),
 		family:     kind,
 	}
 	_, g.HasHead = model.Tensor(tensor.BlockName(g.Blocks, joinName+".weight"))
-	g.Epsilon, _ = tensor.Lookup[float32](model.Metadata, model.Key("attention.layer_norm_rms_epsilon"))
+	// Within a sliding window, attention is the same as without one.
+	g.Context = min(g.Context, cmp.Or(s.optional("attention.sliding_window", 0), g.Context))
 	g.readFeedForward(&s)
 	g.readMixers(&s)
 	if s.err != nil {
@@ -114,7 +103,7 @@ func ReadGeometry(model *tensor.Model) (Geometry, error) {
 	return g, g.check(&s)
 }
 
-func (g *Geometry) readFeedForward(s *sizes) {
+func (g *Geometry) readFeedForward(s *keys) {
 	if g.Experts > 0 {
 		g.ExpertsUsed = s.required("expert_used_count")
 		g.FeedForward = s.optional("expert_feed_forward_length", 0)
@@ -125,7 +114,7 @@ func (g *Geometry) readFeedForward(s *sizes) {
 	}
 }
 
-func (g *Geometry) readMixers(s *sizes) {
+func (g *Geometry) readMixers(s *keys) {
 	heads := s.required("attention.head_count")
 	g.Attention = backend.AttentionConfig{
 		Heads:         heads,
@@ -140,23 +129,22 @@ func (g *Geometry) readMixers(s *sizes) {
 	}
 }
 
-func (g *Geometry) readRotation(s *sizes) error {
+func (g *Geometry) readRotation(s *keys) error {
 	model := s.model
-	base, ok := tensor.Lookup[float32](model.Metadata, model.Key("rope.freq_base"))
-	if !ok {
-		base = 10000
-	}
-	stretch := float32(1)
+	base, stretch := s.positive("rope.freq_base", 10000), float32(1)
 	switch scaling, _ := tensor.Lookup[string](model.Metadata, model.Key("rope.scaling.type")); scaling {
-	case "", "none":
+	case "none":
+	case "":
+		// Older files name a linear factor and no type.
+		stretch = s.positive("rope.scaling.factor", s.positive("rope.scale_linear", 1))
 	case "linear":
-		stretch, _ = tensor.Lookup[float32](model.Metadata, model.Key("rope.scaling.factor"))
+		stretch = s.positive("rope.scaling.factor", 0)
 	default:
 		return fmt.Errorf("%w: it scales rotary positions by %q, and the engine has linear and llama3", ErrUnsupported, scaling)
 	}
 	pairs := min(s.optional("rope.dimension_count", g.Attention.HeadSize), g.Attention.HeadSize) / 2
 	l := loader{model: model, block: -1}
-	divisors := l.optionalVector("rope_freqs.weight", pairs)
+	divisors := l.optionalVector(divisorsName, pairs)
 	for i := range pairs {
 		frequency := float32(math.Pow(float64(base), -float64(i)/float64(pairs))) / stretch
 		if divisors != nil {
@@ -167,18 +155,21 @@ func (g *Geometry) readRotation(s *sizes) error {
 	return l.err
 }
 
-func (g *Geometry) check(s *sizes) error {
-	a := g.Attention
+func (g *Geometry) check(s *keys) error {
+	a, stateSize := g.Attention, s.optional("ssm.state_size", backend.DeltaHeadSize)
 	switch {
 	case s.err != nil:
 		return s.err
 	case !slices.Contains([]int{64, 128, 256}, a.HeadSize):
 		return fmt.Errorf("%w: its attention heads have %d values, and the engine has 64, 128 and 256", ErrUnsupported, a.HeadSize)
-	case s.optional("ssm.state_size", backend.DeltaHeadSize) != backend.DeltaHeadSize:
+	case stateSize != backend.DeltaHeadSize:
 		return fmt.Errorf("%w: its DeltaNet heads do not have %d values", ErrUnsupported, backend.DeltaHeadSize)
 	case g.Width%32 != 0 || g.FeedForward%32 != 0 || g.SharedExpert%32 != 0:
 		return fmt.Errorf("%w: its widths are not multiples of 32", ErrUnsupported)
-	case g.Blocks < 1 || a.KVHeads < 1 || a.Heads%a.KVHeads != 0 || g.ExpertsUsed > g.Experts:
+	case len(a.Frequencies) == 0:
+		return fmt.Errorf("%w: it has no rotary positions", ErrUnsupported)
+	case g.Blocks < 1 || a.KVHeads < 1 || a.Heads%a.KVHeads != 0 || g.ExpertsUsed > g.Experts ||
+		g.DeltaNet.ValueHeads%max(g.DeltaNet.KeyHeads, 1) != 0:
 		return errors.New("the metadata's counts of blocks, heads or experts contradict each other: convert the model again")
 	}
 	return nil

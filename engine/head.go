@@ -4,56 +4,29 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"strings"
 
 	"github.com/ingot-build/ingot/engine/backend"
 	"github.com/ingot-build/ingot/tensor"
 )
 
-// A Convention says which hidden state a draft head is given, from the trunk and
-// between its own steps. It changes acceptance, never the output.
-type Convention string
-
-// The conventions that serving engines use. The empty one means AfterNorm.
-const (
-	// AfterNorm is what llama.cpp, vLLM and SGLang do.
-	AfterNorm Convention = "after-norm"
-	// BeforeNorm is memra's default.
-	BeforeNorm Convention = "before-norm"
-)
-
-// ConventionOf returns the convention of a serving engine such as "memra".
-func ConventionOf(server string) Convention {
-	if server == "memra" {
-		return BeforeNorm
-	}
-	return AfterNorm
-}
-
-// Resolve returns the convention that c stands for, or an error if it is unknown.
-func (c Convention) Resolve() (Convention, error) {
-	if c = Convention(strings.ToLower(string(cmp.Or(c, AfterNorm)))); c != AfterNorm && c != BeforeNorm {
-		return "", fmt.Errorf("unknown hidden-state convention %q: use %s or %s", c, AfterNorm, BeforeNorm)
-	}
-	return c, nil
-}
-
 // ErrNoHead means that a model has no MTP block.
-var ErrNoHead = errors.New("the model has no MTP head: add one with ingot graft, or name a draft file")
+var ErrNoHead = errors.New("the model has no MTP head: add one with ingot graft")
 
 // HeadOptions say what to draft with.
 type HeadOptions struct {
 	// Draft is a draft file, masked or not. Without one, the trunk's own head drafts.
 	Draft *tensor.Model
 	// Ranks, for a head that has the whole vocabulary, are the only ids to draft.
-	Ranks  []int32
+	Ranks []int32
+	// Hidden defaults as in Convention.For.
 	Hidden Convention
 }
 
 // A Head is an MTP block that is loaded beside an engine's trunk.
 type Head struct {
-	// Hidden is the convention in use, and Rows the number of tokens it can draft.
-	Hidden   Convention
+	// Hidden is the convention in use, and Trained the head's own, if it is known.
+	Hidden, Trained Convention
+	// Rows is the number of tokens that it can draft.
 	Rows     int
 	replicas []*headWeights
 }
@@ -72,20 +45,21 @@ type headWeights struct {
 	output *Output
 	// targets maps the output's rows to token ids; nil means that they are equal.
 	targets []int32
+	bytes   int64
 	resources
 }
 
 // LoadHead loads a draft head onto the engine's devices.
 func (e *Engine) LoadHead(options HeadOptions) (*Head, error) {
-	hidden, err := options.Hidden.Resolve()
+	source := headSource{model: cmp.Or(options.Draft, e.model), trunk: &e.Geometry, embedded: options.Draft == nil}
+	hidden, err := options.Hidden.For(source.model)
 	if err != nil {
 		return nil, err
 	}
-	source := headSource{model: cmp.Or(options.Draft, e.model), trunk: &e.Geometry, embedded: options.Draft == nil}
 	if err := source.read(options.Ranks); err != nil {
 		return nil, err
 	}
-	head := &Head{Hidden: hidden, Rows: cmp.Or(len(source.targets), e.Vocabulary)}
+	head := &Head{Hidden: hidden, Trained: TrainedConvention(source.model), Rows: cmp.Or(len(source.targets), e.Vocabulary)}
 	for _, r := range e.replicas {
 		weights, err := source.load(r)
 		if err != nil {
@@ -111,7 +85,7 @@ type headSource struct {
 
 // HeadBlock returns the number of model's MTP block, if that fits a trunk of g's sizes.
 func (g *Geometry) HeadBlock(model *tensor.Model) (int, error) {
-	own, err := ReadGeometry(model)
+	own, err := readSizes(model)
 	if err != nil {
 		return 0, err
 	}
@@ -148,7 +122,7 @@ func (s *headSource) read(ranks []int32) (err error) {
 	}
 	s.targets = ranks
 	var stored tensor.Tensor
-	if stored, s.masked = s.model.Tensor("d2t"); s.masked {
+	if stored, s.masked = s.model.Tensor(mapName); s.masked {
 		if ranks != nil {
 			return errors.New("the draft is masked already: give the draft or the ranks, not both")
 		}
@@ -169,17 +143,9 @@ func (g *Geometry) headShape() string {
 func (s *headSource) load(r *replica) (*headWeights, error) {
 	l := &loader{device: r.device, model: s.model, block: s.block}
 	h := &headWeights{join: loadJoin(l, s.trunk), targets: s.targets}
+	h.layers = []*Layer{l.layer(s.trunk, false), l.layer(s.trunk, true)}
 	h.output = &Output{norm: l.norm("nextn.shared_head_norm", s.trunk.Width), matrix: s.loadOutputMatrix(l, r)}
-	for _, id := range BlockLayers(s.block, s.block+1) {
-		if l.err != nil {
-			break
-		}
-		var layer *Layer
-		if layer, l.err = loadLayer(r.device, s.trunk, s.model, id); l.err == nil {
-			h.layers, l.owned = append(h.layers, layer), append(l.owned, layer)
-		}
-	}
-	h.resources = l.owned
+	h.resources, h.bytes = l.owned, l.bytes
 	return h, l.finish()
 }
 

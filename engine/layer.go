@@ -30,19 +30,22 @@ func BlockLayers(first, end int) (ids []LayerID) {
 
 func loadLayer(device backend.Backend, g *Geometry, model *tensor.Model, id LayerID) (*Layer, error) {
 	l := &loader{device: device, model: model, block: id.Block}
-	layer := &Layer{}
-	switch {
-	case id.FeedForward && g.Experts > 0:
-		layer.ops = loadMixture(l, g)
-	case id.FeedForward:
-		layer.ops = loadFeedForward(l, g)
-	case l.has("ssm_a"):
-		layer.ops = loadDeltaNet(l, g)
-	default:
-		layer.ops = loadAttention(l, g)
-	}
+	layer := l.layer(g, id.FeedForward)
 	layer.resources = l.owned
 	return layer, l.finish()
+}
+
+// layer leaves what it loads in l's keeping.
+func (l *loader) layer(g *Geometry, feedForward bool) *Layer {
+	switch {
+	case feedForward && g.Experts > 0:
+		return &Layer{ops: loadMixture(l, g)}
+	case feedForward:
+		return &Layer{ops: loadFeedForward(l, g)}
+	case l.has("ssm_a"):
+		return &Layer{ops: loadDeltaNet(l, g)}
+	}
+	return &Layer{ops: loadAttention(l, g)}
 }
 
 type attention struct {

@@ -11,6 +11,7 @@ import (
 	"github.com/ingot-build/ingot/engine/cuda"
 	"github.com/ingot-build/ingot/engine/enginetest"
 	"github.com/ingot-build/ingot/internal/fixture"
+	"github.com/ingot-build/ingot/internal/synth"
 	"github.com/ingot-build/ingot/tensor"
 )
 
@@ -19,9 +20,30 @@ func TestBadModelsAreRefused(t *testing.T) {
 	set := func(key string, value any) func(*tensor.Model) {
 		return func(m *tensor.Model) { m.Metadata.Set(key, value) }
 	}
+	remove := func(key string) func(*tensor.Model) {
+		return func(m *tensor.Model) { m.Metadata.Delete(key) }
+	}
+	add := func(name string, size int64) func(*tensor.Model) {
+		return func(m *tensor.Model) {
+			m.Tensors = append(m.Tensors, synth.Tensor(name, tensor.F32, []float32{1}, size))
+		}
+	}
 	for want, change := range map[string]func(*tensor.Model){
+		"qwen35.context_length is missing":        remove("qwen35.context_length"),
+		"rms_epsilon is not a float32":            remove("qwen35.attention.layer_norm_rms_epsilon"),
+		"rope.freq_base is not a float32":         set("qwen35.rope.freq_base", 1e7),
+		"rope.scaling.factor is not a float32":    set("qwen35.rope.scaling.type", "linear"),
+		"head_count_kv is not one integer":        set("qwen35.attention.head_count_kv", []int32{1, 1}),
+		"no rotary positions":                     set("qwen35.rope.dimension_count", uint32(0)),
+		"no use for tensor blk.4.":                set("qwen35.block_count", uint32(4)),
+		"tensor blk.5.attn_q_norm.weight is miss": set("qwen35.block_count", uint32(1<<24)),
+		"no use for tensor blk.0.attn_norm.bias":  add("blk.0.attn_norm.bias", 256),
+		"no use for tensor token_embd.scale":      add("token_embd.scale", 1),
+		"has type I32, which": func(m *tensor.Model) {
+			m.Tensors[slices.IndexFunc(m.Tensors, func(t tensor.Tensor) bool { return t.Name == "token_embd.weight" })].Type = tensor.I32
+		},
 		`architecture is "mamba"`:             set("general.architecture", "mamba"),
-		"qwen35.embedding_length is missing":  set("qwen35.embedding_length", "wide"),
+		"embedding_length is not one integer": set("qwen35.embedding_length", "wide"),
 		"qwen35.block_count is 4000000000":    set("qwen35.block_count", uint32(4e9)),
 		"ffn_gate.weight has shape [512 256]": set("qwen35.feed_forward_length", uint32(1024)),
 		"attention heads have 80 values":      set("qwen35.attention.key_length", uint32(80)),
@@ -33,9 +55,37 @@ func TestBadModelsAreRefused(t *testing.T) {
 	} {
 		model := good.Clone()
 		change(model)
-		_, err := engine.Load(t.Context(), model, engine.Options{Device: "cpu"})
+		_, err := engine.ReadGeometry(model)
 		wantError(t, err, want)
 	}
+	_, err := engine.Load(t.Context(), &tensor.Model{}, engine.Options{Device: "cpu"})
+	wantError(t, err, `architecture is ""`)
+}
+
+func TestActivationScalesAreLeftAlone(t *testing.T) {
+	model := enginetest.Model(t, "tiny-base")
+	for _, name := range []string{"blk.3.attn_q.input_scale", "blk.3.attn_k.k_scale", "blk.3.attn_v.v_scale"} {
+		model.Tensors = append(model.Tensors, synth.Tensor(name, tensor.F32, []float32{1}, 1))
+	}
+	_, err := engine.ReadGeometry(model)
+	fixture.Must(t, err)
+}
+
+func TestALinearFactorNeedsNoType(t *testing.T) {
+	for _, key := range []string{"rope.scaling.factor", "rope.scale_linear"} {
+		model := enginetest.Convert(t, synth.Must(t, "llama"))
+		model.Metadata.Set(model.Key(key), float32(4))
+		if g, err := engine.ReadGeometry(model); err != nil || g.Attention.Frequencies[0] != 0.25 {
+			t.Errorf("%s: frequencies are %v (%v), want 0.25 first", key, g.Attention.Frequencies, err)
+		}
+	}
+}
+
+func TestASlidingWindowEndsTheContext(t *testing.T) {
+	model := enginetest.Convert(t, synth.Must(t, "mistral"))
+	model.Metadata.Set(model.Key("attention.sliding_window"), uint32(8))
+	job := engine.Job{Requests: []engine.Request{{Prompt: make([]int32, 9), MaxTokens: 1}}}
+	wantError(t, enginetest.Load(t, model, "cpu").Generate(t.Context(), job), "context of 8")
 }
 
 func TestBadHeadsAreRefused(t *testing.T) {
@@ -99,4 +149,17 @@ func TestBatchFollowsMemory(t *testing.T) {
 	}
 	_, err := run(20 << 20)
 	wantError(t, err, "the model needs 41 MiB", "has 20 MiB")
+}
+
+func TestAHeadCountsAgainstTheBudget(t *testing.T) {
+	// This leaves room for the head or for a request, but not for both.
+	e, err := engine.Load(t.Context(), enginetest.Model(t, "tiny-base"), engine.Options{Device: "cpu", Memory: 43 << 20})
+	fixture.Must(t, err)
+	defer func() { fixture.Must(t, e.Close()) }()
+	head, err := e.LoadHead(engine.HeadOptions{})
+	fixture.Must(t, err)
+	job := engine.Job{Requests: []engine.Request{{Prompt: []int32{1}, MaxTokens: 2}}, Head: head}
+	complete(t, e, job)
+	job.K = 1
+	wantError(t, e.Generate(t.Context(), job), "the longest request needs")
 }

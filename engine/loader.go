@@ -12,7 +12,10 @@ import (
 
 const (
 	embeddingName = "token_embd.weight"
+	divisorsName  = "rope_freqs.weight"
 	joinName      = "nextn.eh_proj"
+	// mapName is the tensor that gives the token of each row of a masked output.
+	mapName = "d2t"
 )
 
 // A loader moves the tensors of one block, or of none if block is -1, onto a
@@ -22,8 +25,12 @@ type loader struct {
 	device backend.Backend
 	model  *tensor.Model
 	block  int
+	// surveyed, if set, takes the names of the tensors in place of their being read.
+	surveyed map[string]bool
 
 	owned resources
+	// bytes is the device memory that the matrices take.
+	bytes int64
 	err   error
 }
 
@@ -62,6 +69,8 @@ func (l *loader) has(name string) bool {
 	return ok
 }
 
+func (l *loader) loading() bool { return l.err == nil && l.surveyed == nil }
+
 func withoutUnitAxes(shape []int64) []int64 {
 	return slices.DeleteFunc(slices.Clone(shape), func(size int64) bool { return size == 1 })
 }
@@ -81,6 +90,10 @@ func (l *loader) find(name string, shape ...int) (t tensor.Tensor, ok bool) {
 		l.err = fmt.Errorf("tensor %s is missing: give a whole model, not a draft or a part of one", l.fullName(name))
 	case !slices.Equal(withoutUnitAxes(t.Shape), withoutUnitAxes(want)):
 		l.err = fmt.Errorf("tensor %s has shape %v, but the metadata calls for %v: convert the model again", t.Name, t.Shape, want)
+	case !codec.CanDecode(t.Type):
+		l.err = fmt.Errorf("%w: tensor %s has type %s, which ingot does not decode", ErrUnsupported, t.Name, t.Type)
+	case l.surveyed != nil:
+		l.surveyed[t.Name] = true
 	}
 	t.Shape = want
 	return t, l.err == nil
@@ -88,7 +101,7 @@ func (l *loader) find(name string, shape ...int) (t tensor.Tensor, ok bool) {
 
 func (l *loader) vector(name string, shape ...int) []float32 {
 	t, ok := l.find(name, shape...)
-	if !ok {
+	if !ok || !l.loading() {
 		return nil
 	}
 	var values []float32
@@ -106,7 +119,7 @@ func (l *loader) optionalVector(name string, size int) []float32 {
 // norm loads the weights of an RMS norm.
 func (l *loader) norm(name string, width int) backend.Matrix {
 	values := l.vector(name+".weight", width)
-	if l.err != nil {
+	if !l.loading() {
 		return backend.Matrix{}
 	}
 	weights := l.device.NewMatrix(1, width)
@@ -130,11 +143,12 @@ func (l *loader) part(spec matrixSpec, experts, inputs int) backend.Part {
 }
 
 func (l *loader) load(parts ...backend.Part) (p projection) {
-	if l.err != nil {
+	if !l.loading() {
 		return p
 	}
 	for _, part := range parts {
 		p.names = append(p.names, part.Name)
+		l.bytes += weightBytes(l.device, part.Tensor)
 		p.outputs += int(part.Shape[len(part.Shape)-2])
 	}
 	p.weights = l.device.NewWeights(parts...)

@@ -31,16 +31,19 @@ func limitsOf(device backend.Backend) limits {
 	return limits{sequences: 64, tile: 1, promptRows: 512, reserve: 32 << 20}
 }
 
-// trunkBytes allows for repacked weights being larger than stored ones.
+// weightBytes allows for repacked weights being larger than stored ones.
+func weightBytes(device backend.Backend, t tensor.Tensor) int64 {
+	if IsGPU(device) && t.Type.IsQuantized() {
+		return cuda.WeightBytes(t)
+	}
+	return t.Bytes() + t.Bytes()/16
+}
+
 func trunkBytes(device backend.Backend, model *tensor.Model, g *Geometry) (bytes int64) {
 	tied := OutputName(model) != "output"
 	for _, t := range model.Tensors {
 		if block, _ := tensor.BlockOf(t.Name); block < g.Blocks && (tied || t.Name != embeddingName) {
-			if IsGPU(device) && t.Type.IsQuantized() {
-				bytes += cuda.WeightBytes(t)
-			} else {
-				bytes += t.Bytes() + t.Bytes()/16
-			}
+			bytes += weightBytes(device, t)
 		}
 	}
 	return bytes
@@ -51,14 +54,20 @@ func tooLarge(what string, need, have int64, device backend.Backend) error {
 		what, humanize.IBytes(uint64(need)), device.Name(), humanize.IBytes(uint64(max(have, 0))))
 }
 
+// CheckMemory refuses work whose weights do not fit the device, or budget unless that is 0.
+func CheckMemory(device backend.Backend, work string, weights, budget int64) error {
+	_, err := spareMemory(device, work, weights, budget)
+	return err
+}
+
 // spareMemory is what budget leaves after weights, or an error if they do not fit.
-func spareMemory(device backend.Backend, weights, budget int64) (int64, error) {
+func spareMemory(device backend.Backend, work string, weights, budget int64) (int64, error) {
 	if budget <= 0 {
 		budget = math.MaxInt64
 	}
 	need := weights + limitsOf(device).reserve
 	if have := min(budget, device.FreeBytes()); need > have {
-		return 0, tooLarge("the model", need, have, device)
+		return 0, tooLarge(work, need, have, device)
 	}
 	return budget - need, nil
 }
@@ -90,7 +99,7 @@ func (c capacity) bytes(g *Geometry, layers []*Layer, job *Job) int64 {
 }
 
 // planCapacity returns the largest batch that the job can fill and the memory holds.
-func (r *replica) planCapacity(g *Geometry, layers []*Layer, job *Job, replicas int) (capacity, error) {
+func (r *replica) planCapacity(g *Geometry, layers []*Layer, job *Job, replicas int, spare int64) (capacity, error) {
 	var allPages, mostPages, promptTokens int
 	for _, request := range job.Requests {
 		pages := pagesFor(request.positions(g))
@@ -109,7 +118,7 @@ func (r *replica) planCapacity(g *Geometry, layers []*Layer, job *Job, replicas 
 		pages := min(allPages, sequences*mostPages, mostPages+sequences*allPages/len(job.Requests)*5/4)
 		return capacity{sequences, pages, min(limit.promptRows, promptTokens)}
 	}
-	have := min(r.spare, r.device.FreeBytes()-limit.reserve)
+	have := min(spare, r.device.FreeBytes()-limit.reserve)
 	most := min(limit.sequences, (len(job.Requests)+replicas-1)/replicas)
 	fit := sort.Search(most, func(n int) bool { return with(n+1).bytes(g, layers, job) > have })
 	if fit == 0 {

@@ -31,12 +31,12 @@ type scheduler struct {
 
 func newScheduler(e *Engine, index int, requests *queue) (*scheduler, error) {
 	s := &scheduler{replica: e.replicas[index], Job: requests.job, queue: requests}
-	layers := s.layers
+	layers, spare := s.layers, s.spare
 	if s.K > 0 {
 		s.head = s.Head.replicas[index]
-		layers = slices.Concat(layers, s.head.layers)
+		layers, spare = slices.Concat(layers, s.head.layers), spare-s.head.bytes
 	}
-	c, err := s.planCapacity(&e.Geometry, layers, s.Job, len(e.replicas))
+	c, err := s.planCapacity(&e.Geometry, layers, s.Job, len(e.replicas), spare)
 	if err != nil {
 		return nil, err
 	}

@@ -196,7 +196,7 @@ func (s *Stream) ObserveOutput(model *tensor.Model, observe func(Activation)) er
 // block, whose layers can then follow. Row i joins its state with the token of
 // row i+1; a sequence's last row, which has none, repeats its own.
 func (s *Stream) EnterHead(ctx context.Context, model *tensor.Model, convention Convention, observe func(Activation)) error {
-	convention, err := convention.Resolve()
+	convention, err := convention.For(model)
 	if err != nil {
 		return err
 	}

@@ -69,12 +69,13 @@ type Output struct {
 
 func loadOutput(device backend.Backend, g *Geometry, model *tensor.Model) (*Output, error) {
 	l := &loader{device: device, model: model, block: -1}
-	o := &Output{
-		norm:   l.norm("output_norm", g.Width),
-		matrix: l.projection(g.Width, matrixSpec{OutputName(model), g.Vocabulary}),
-	}
+	o := l.output(g)
 	o.resources = l.owned
 	return o, l.finish()
+}
+
+func (l *loader) output(g *Geometry) *Output {
+	return &Output{norm: l.norm("output_norm", g.Width), matrix: l.projection(g.Width, matrixSpec{OutputName(l.model), g.Vocabulary})}
 }
 
 // logits puts the logits of hidden's rows into buffer and returns that view of it.

@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/ingot-build/ingot/engine"
@@ -42,6 +43,8 @@ type Report struct {
 	Sampling engine.Sampling `json:"sampling"`
 	Checks   []Check         `json:"checks"`
 	Sweeps   []Sweep         `json:"sweeps,omitempty"`
+	// Notes are about heads that ran under another convention than they were trained for.
+	Notes []string `json:"notes,omitempty"`
 }
 
 // A Check is one property that held or did not.
@@ -110,14 +113,16 @@ func (r *runner) totalRuns() int {
 	return 4 + 2*len(r.Heads)*len(r.K)
 }
 
-// Summary is a few lines on a report whose checks all held.
+// Summary is a few lines on a report whose checks all held. Its figures are for
+// the K that servers use, or else for the first that was checked.
 func (r *Report) Summary() []string {
 	lines := []string{fmt.Sprintf("%d checks passed on %s", len(r.Checks), r.Device)}
+	usual := max(slices.IndexFunc(r.Sweeps, func(s Sweep) bool { return s.K == engine.DefaultK }), 0)
 	for _, s := range r.Sweeps {
-		if s.K == engine.DefaultK && !s.Sampled {
+		if s.K == r.Sweeps[usual].K && !s.Sampled {
 			lines = append(lines, fmt.Sprintf("%s head: %.1f%% of %d drafts accepted, %.2f tokens a step (greedy, K = %d, %s)",
 				s.Head, 100*s.Acceptance, s.Drafts, s.TokensPerStep, s.K, s.Hidden))
 		}
 	}
-	return lines
+	return append(lines, r.Notes...)
 }

@@ -18,7 +18,7 @@ type Settings struct {
 	K             []int             `json:"k,omitempty" jsonschema:"the draft lengths to check; 1 to 8 by default"`
 	Count         int               `json:"count,omitempty" jsonschema:"how many prompts to run, templated and raw in turn; 4 by default"`
 	MaxTokens     int               `json:"max_tokens,omitempty" jsonschema:"the longest answer; 32 by default"`
-	Hidden        engine.Convention `json:"hidden,omitempty" jsonschema:"the hidden state that heads take: after-norm, or before-norm, which is the default for memra"`
+	Hidden        engine.Convention `json:"hidden,omitempty" jsonschema:"the hidden state that heads take: after-norm or before-norm; by default that of the recipe's engine, else the one that the head was trained for"`
 	MinAcceptance float64           `json:"min_acceptance,omitempty" jsonschema:"the share of first drafts under which a head is dead; 0.1 by default"`
 	NoSpeculation bool              `json:"no_speculation,omitempty" jsonschema:"check a model that has no head"`
 }
@@ -73,19 +73,22 @@ func (s *Settings) Prepare(subject Subject) (options Options, err error) {
 	return options, nil
 }
 
-func (s *Settings) check() (err error) {
+func (s *Settings) check() error {
 	for _, k := range s.K {
 		if k < 1 || k > engine.MaxK {
 			return fmt.Errorf("K is %d: use values from 1 to %d", k, engine.MaxK)
 		}
 	}
-	if s.Count < 1 || s.MaxTokens < 1 {
-		return fmt.Errorf("%d prompts of %d tokens were asked for: use counts above 0", s.Count, s.MaxTokens)
+	if s.Count < 2 {
+		return fmt.Errorf("the count of prompts is %d: use 2 or more, so that there is a batch to compare", s.Count)
+	}
+	if s.MaxTokens < 1 {
+		return fmt.Errorf("answers of %d tokens were asked for: use a count above 0", s.MaxTokens)
 	}
 	if !(s.MinAcceptance > 0 && s.MinAcceptance <= 1) {
 		return fmt.Errorf("the least acceptance is %v: use a share between 0 and 1", s.MinAcceptance)
 	}
-	s.Hidden, err = s.Hidden.Resolve()
+	_, err := s.Hidden.Resolve()
 	return err
 }
 
@@ -105,8 +108,10 @@ func (s *Settings) heads(subject Subject) (heads []Head, err error) {
 	}
 	if g.HasHead {
 		add("embedded", nil, nil)
-	} else if subject.Draft == nil || subject.Ranks != nil {
-		return nil, fmt.Errorf("%w; --no-speculation (no_speculation in a recipe) checks the rest", engine.ErrNoHead)
+	} else if subject.Draft == nil {
+		return nil, fmt.Errorf("%w, or name a draft file; --no-speculation (no_speculation in a recipe) checks the rest", engine.ErrNoHead)
+	} else if subject.Ranks != nil {
+		return nil, errors.New("ranks trim the model's own MTP head, and it has none: give the draft alone")
 	}
 	ranks := subject.Ranks
 	if subject.Draft != nil {

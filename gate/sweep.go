@@ -47,6 +47,10 @@ func (r *runner) checkHead(ctx context.Context, head Head, greedy, sampled *trac
 		return err
 	}
 	defer loaded.Free()
+	if loaded.Trained != "" && loaded.Trained != loaded.Hidden {
+		r.report.Notes = append(r.report.Notes, fmt.Sprintf("the %s head was trained for hidden states %s and ran with %s: train it for the engine that will serve it",
+			head.Name, loaded.Trained, loaded.Hidden))
+	}
 
 	var (
 		difference error

@@ -3,10 +3,12 @@ package recipes
 import (
 	"cmp"
 	"context"
+	"fmt"
 
 	"github.com/ingot-build/ingot/engine"
 	"github.com/ingot-build/ingot/frspec"
 	"github.com/ingot-build/ingot/gate"
+	"github.com/ingot-build/ingot/tensor"
 )
 
 func init() { register("gate", 1, &Gate{}) }
@@ -45,7 +47,7 @@ func (g *Gate) plan(p *planner) (*work, error) {
 }
 
 func (g *Gate) subject(p *planner) (subject gate.Subject, err error) {
-	if subject.Model, err = p.model(g.Model); err != nil {
+	if subject.Model, err = p.runnable(g.Model); err != nil {
 		return subject, err
 	}
 	if !g.Draft.IsZero() {
@@ -63,4 +65,16 @@ func (g *Gate) subject(p *planner) (subject gate.Subject, err error) {
 		subject.Prompts, err = prompts()
 	}
 	return subject, err
+}
+
+// runnable is model for a stage that runs it.
+func (p *planner) runnable(ref Ref) (*tensor.Model, error) {
+	model, err := p.model(ref)
+	if err != nil {
+		return nil, err
+	}
+	if _, err := engine.ReadGeometry(model); err != nil {
+		return nil, fmt.Errorf("%s: %w", ref.Name, err)
+	}
+	return model, nil
 }

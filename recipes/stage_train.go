@@ -38,6 +38,9 @@ func (t *Train) plan(p *planner) (*work, error) {
 		return nil, err
 	}
 	name := p.fileName(".safetensors")
+	if !safetensors.IsFile(name) {
+		return nil, fmt.Errorf("%s would hold safetensors, which graft and vLLM know by the name: end it in .safetensors", name)
+	}
 	untrained, err := headFile(job.Head, job.Hidden)
 	if err != nil {
 		return nil, err
@@ -52,7 +55,7 @@ func (t *Train) plan(p *planner) (*work, error) {
 		if err != nil {
 			return err
 		}
-		job.Answers, job.Dir, job.Progress = c.Records, r.Dir, trainingProgress(r, p.step.ID)
+		job.Answers, job.Dir, job.Memory, job.Progress = c.Records, r.Dir, r.Engine.Memory, trainingProgress(r, p.step.ID)
 		device, err := engine.OpenDevice(r.Engine.Device)
 		if err != nil {
 			return err
@@ -78,14 +81,14 @@ func (t *Train) job(p *planner) (job train.Job, err error) {
 	if job.Head, err = p.model(t.Model); err != nil {
 		return job, err
 	}
-	if job.Trunk, err = p.model(t.trunk()); err != nil {
+	if job.Trunk, err = p.runnable(t.trunk()); err != nil {
 		return job, err
 	}
 	g, err := train.Check(job.Head, job.Trunk)
 	if err != nil {
-		return job, err
+		return job, fmt.Errorf("%s: %w", t.Model.Name, err)
 	}
-	t.Hidden = cmp.Or(t.Hidden, engine.ConventionOf(p.Engine))
+	t.Hidden = cmp.Or(t.Hidden, engine.ConventionOf(p.Engine), engine.TrainedConvention(job.Head))
 	t.Options, err = t.Resolve(g.Width)
 	job.Options, job.Seed = t.Options, t.Seed
 	return job, err

@@ -3,6 +3,7 @@ package train
 import (
 	"cmp"
 	"fmt"
+	"strings"
 
 	"github.com/ingot-build/ingot/engine"
 )
@@ -29,7 +30,7 @@ type Options struct {
 	WeightDecay  float64           `json:"weight_decay,omitempty" jsonschema:"AdamW's weight decay; none by default"`
 	Vocabulary   int               `json:"vocabulary,omitempty" jsonschema:"the least number of tokens that a step's softmax runs over; 32768 by default"`
 	Loss         Loss              `json:"loss,omitempty" jsonschema:"distill, the default, or cross-entropy"`
-	Hidden       engine.Convention `json:"hidden,omitempty" jsonschema:"the hidden state that the head takes: after-norm, or before-norm, which is the default for memra"`
+	Hidden       engine.Convention `json:"hidden,omitempty" jsonschema:"the hidden state that the head takes: after-norm or before-norm; by default that of the recipe's engine, else the one that it was last trained for"`
 }
 
 // rateTimesWidth gives 5e-5 at width 2048, the rate of a published 35B run.
@@ -39,7 +40,7 @@ const rateTimesWidth = 0.1024
 func (o Options) Resolve(width int) (resolved Options, err error) {
 	o.Depth, o.Epochs = cmp.Or(o.Depth, 3), cmp.Or(o.Epochs, 3)
 	o.BatchTokens, o.Vocabulary = cmp.Or(o.BatchTokens, 4096), cmp.Or(o.Vocabulary, 32768)
-	o.LearningRate, o.Loss = cmp.Or(o.LearningRate, rateTimesWidth/float64(width)), cmp.Or(o.Loss, Distill)
+	o.LearningRate, o.Loss = cmp.Or(o.LearningRate, rateTimesWidth/float64(width)), Loss(strings.ToLower(string(cmp.Or(o.Loss, Distill))))
 	switch {
 	case o.Depth < 1 || o.Depth > MaxDepth:
 		return o, fmt.Errorf("depth is %d: use 1 to %d", o.Depth, MaxDepth)

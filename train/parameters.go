@@ -43,28 +43,34 @@ func parameterName(t tensor.Tensor) string {
 	return strings.TrimSuffix(rest, ".weight")
 }
 
-func loadParameters(ctx context.Context, device backend.Backend, model *tensor.Model, block int) (*parameters, error) {
-	p := &parameters{byName: map[string]parameter{}}
-	total := 0
+// trainable lists the weights of model's block, and counts the values that they take.
+func trainable(model *tensor.Model, block int) (tensors []tensor.Tensor, values int) {
 	for _, t := range model.Tensors {
 		if in, _ := tensor.BlockOf(t.Name); in == block && strings.HasSuffix(t.Name, ".weight") && !slices.Contains(frozenInHead, parameterName(t)) {
-			p.tensors = append(p.tensors, t)
-			total += roundUp(int(t.Values()), parameterRowValues)
+			tensors, values = append(tensors, t), values+roundUp(int(t.Values()), parameterRowValues)
 		}
 	}
-	rows := total / parameterRowValues
-	p.all = parameter{device.NewMatrix(rows, parameterRowValues), device.NewMatrix(rows, parameterRowValues)}
+	return tensors, values
+}
+
+func newParameters(device backend.Backend, tensors []tensor.Tensor, values int) *parameters {
+	rows := values / parameterRowValues
+	all := parameter{device.NewMatrix(rows, parameterRowValues), device.NewMatrix(rows, parameterRowValues)}
+	return &parameters{all: all, tensors: tensors, byName: map[string]parameter{}}
+}
+
+func (p *parameters) load(ctx context.Context, device backend.Backend, model *tensor.Model) error {
 	row := 0
 	for _, t := range p.tensors {
 		at := p.all.rows(row, 1)
 		shaped := func(m backend.Matrix) backend.Matrix { return m.Reshape(int(t.RowCount()), int(t.Cols())) }
 		p.byName[parameterName(t)] = parameter{shaped(at.value), shaped(at.gradient)}
 		if err := uploadTensor(ctx, device, shaped(at.value), model, t.Name); err != nil {
-			return p, err
+			return err
 		}
 		row += roundUp(int(t.Values()), parameterRowValues) / parameterRowValues
 	}
-	return p, nil
+	return nil
 }
 
 func (p *parameters) free() {

@@ -29,6 +29,8 @@ type Job struct {
 	// Dir takes the trunk's hidden states and a checkpoint. A run goes on from what
 	// it finds there, so no other job may share it.
 	Dir string
+	// Memory, unless 0, is the device memory that the weights and their moments must fit in.
+	Memory int64
 	// Progress, if set, hears of each layer read and each step.
 	Progress func(Progress)
 }
@@ -172,6 +174,13 @@ func newTrainer(device backend.Backend, job Job) (*trainer, error) {
 }
 
 func (t *trainer) load(ctx context.Context) error {
+	block, _ := t.Head.Blocks()
+	tensors, values := trainable(t.Head, block)
+	// Each weight has a gradient and two moments, and the output matrix is decoded.
+	floats := 4*int64(values) + int64(t.Geometry.Vocabulary)*int64(t.Width)
+	if err := engine.CheckMemory(t.device, "training", 4*floats, t.Memory); err != nil {
+		return err
+	}
 	// Loading both ends as the engine does checks every shape that training relies on.
 	if err := engine.CheckHead(t.device, &t.Geometry, t.Head, t.Trunk); err != nil {
 		return err
@@ -184,9 +193,8 @@ func (t *trainer) load(ctx context.Context) error {
 	if err := t.frozen.load(ctx, t.device, t.Trunk, &t.Geometry); err != nil {
 		return err
 	}
-	block, _ := t.Head.Blocks()
-	var err error
-	if t.parameters, err = loadParameters(ctx, t.device, t.Head, block); err != nil {
+	t.parameters = newParameters(t.device, tensors, values)
+	if err := t.parameters.load(ctx, t.device, t.Head); err != nil {
 		return err
 	}
 	t.weights = t.parameters.byName

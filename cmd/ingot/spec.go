@@ -29,6 +29,9 @@ func init() {
 			&cli.BoolFlag{Name: "no-speculation", Usage: "check a model that has no head", DisableDefaultText: true},
 		}, deviceFlags()),
 		Action: func(c *cli.Context) error {
+			if err := requirePositive(c, "count", "max-tokens", "min-acceptance"); err != nil {
+				return err
+			}
 			return withSubject(c, func(subject gate.Subject) error { return runGate(c, subject) })
 		},
 	})
@@ -85,5 +88,8 @@ func printGate(w io.Writer, report *gate.Report) {
 			verdict = "ok"
 		}
 		line(w, "%s\t%s", verdict, check.Name)
+	}
+	for _, note := range report.Notes {
+		line(w, "%s", note)
 	}
 }

@@ -2,6 +2,7 @@ package main
 
 import (
 	"errors"
+	"fmt"
 	"io"
 
 	"github.com/urfave/cli/v2"
@@ -13,7 +14,7 @@ import (
 )
 
 func hiddenFlag() cli.Flag {
-	return &cli.StringFlag{Name: "hidden", Usage: "give the head hidden states `WHEN`: after-norm, or before-norm as memra does", DefaultText: "after-norm"}
+	return &cli.StringFlag{Name: "hidden", Usage: "give the head hidden states `WHEN`: after-norm, or before-norm as memra does", DefaultText: "as the head was trained, else after-norm"}
 }
 
 func hiddenOf(c *cli.Context) engine.Convention { return engine.Convention(c.String("hidden")) }
@@ -30,6 +31,9 @@ func headFlags() []cli.Flag {
 
 // withSubject opens the command's model, draft and ranks for as long as use runs.
 func withSubject(c *cli.Context, use func(gate.Subject) error) (err error) {
+	if _, err := hiddenOf(c).Resolve(); err != nil {
+		return usageError(c, "--hidden: %v", err)
+	}
 	var (
 		subject      gate.Subject
 		model, draft io.Closer
@@ -38,11 +42,18 @@ func withSubject(c *cli.Context, use func(gate.Subject) error) (err error) {
 		return err
 	}
 	defer func() { err = errors.Join(err, model.Close()) }()
+	g, err := engine.ReadGeometry(subject.Model)
+	if err != nil {
+		return fmt.Errorf("%s: %w", c.Args().First(), err)
+	}
 	if spec := c.String("draft"); spec != "" {
 		if subject.Draft, draft, err = openModel(c, spec); err != nil {
 			return err
 		}
 		defer func() { err = errors.Join(err, draft.Close()) }()
+		if _, err := g.HeadBlock(subject.Draft); err != nil {
+			return fmt.Errorf("%s: %w", spec, err)
+		}
 	}
 	if spec := c.String("ranks"); spec != "" {
 		err = withSource(c, spec, func(s *source.Source) (err error) {

@@ -31,6 +31,9 @@ func init() {
 }
 
 func trainHead(c *cli.Context) error {
+	if err := requirePositive(c, "depth", "epochs", "batch-tokens", "learning-rate", "vocabulary"); err != nil {
+		return err
+	}
 	mining, err := miningOf(c)
 	if err != nil {
 		return err

@@ -49,6 +49,16 @@ func require(c *cli.Context, flags ...string) error {
 	return nil
 }
 
+// requirePositive refuses a 0 that would otherwise be taken for "the default".
+func requirePositive(c *cli.Context, flags ...string) error {
+	for _, name := range flags {
+		if c.IsSet(name) && !(c.Float64(name) > 0) {
+			return usageError(c, "--%s must be above 0", name)
+		}
+	}
+	return nil
+}
+
 func checkArguments(c *cli.Context) error {
 	words := strings.Fields(c.Command.ArgsUsage)
 	required := slices.DeleteFunc(slices.Clone(words), func(word string) bool { return strings.HasPrefix(word, "[") })
