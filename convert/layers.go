@@ -51,8 +51,13 @@ func checkExperts(c *Config) error {
 	return checkSizes(size{"num_experts", c.Experts}, size{"num_experts_per_tok", c.ExpertsUsed}, size{"moe_intermediate_size", c.ExpertIntermediate})
 }
 
+// dropsWindow reports a sliding window that the architecture's GGUF form lacks.
+func (c *Config) dropsWindow() bool {
+	return c.UseSlidingWindow && c.SlidingWindow > 0 && c.SlidingWindow < c.Context
+}
+
 func windowCaveat(c *Config) string {
-	if !c.UseSlidingWindow || c.SlidingWindow == 0 || c.SlidingWindow >= c.Context {
+	if !c.dropsWindow() {
 		return ""
 	}
 	return fmt.Sprintf("GGUF's %s has no sliding window, so results differ from transformers' past %d tokens", c.Architecture(), c.SlidingWindow)

@@ -63,6 +63,10 @@ func (c *Config) describe(model *tensor.Model) {
 	set("attention.key_length", c.HeadSize)
 	set("attention.value_length", c.HeadSize)
 	set("attention.layer_norm_rms_epsilon", c.NormEpsilon)
+	if c.dropsWindow() {
+		// llama.cpp does not read this here; ingot's engine stops at it.
+		set("attention.sliding_window", c.SlidingWindow)
+	}
 	describeRope(c, set)
 	if c.architecture.describe != nil {
 		c.architecture.describe(c, set)

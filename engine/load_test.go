@@ -82,8 +82,7 @@ func TestALinearFactorNeedsNoType(t *testing.T) {
 }
 
 func TestASlidingWindowEndsTheContext(t *testing.T) {
-	model := enginetest.Convert(t, synth.Must(t, "mistral"))
-	model.Metadata.Set(model.Key("attention.sliding_window"), uint32(8))
+	model := enginetest.Convert(t, synth.Must(t, "mistral", func(s *synth.Spec) { s.Config["sliding_window"] = 8 }))
 	job := engine.Job{Requests: []engine.Request{{Prompt: make([]int32, 9), MaxTokens: 1}}}
 	wantError(t, enginetest.Load(t, model, "cpu").Generate(t.Context(), job), "context of 8")
 }

@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/ingot-build/ingot/convert"
+	"github.com/ingot-build/ingot/engine"
 	"github.com/ingot-build/ingot/safetensors"
 	"github.com/ingot-build/ingot/tensor"
 	"github.com/ingot-build/ingot/tokenizer"
@@ -62,10 +63,28 @@ func OpenDonor(folder tensor.Folder, file string, trunk *tensor.Model) (*Donor, 
 	}
 	donor.census = OfModel(donor.model)
 	if config.Vocabulary == 0 {
-		return donor, nil
+		return donor, donor.readConvention(source)
 	}
 	donor.census = slices.Concat(expected(config.TrunkWeights()), donor.census)
 	return donor, donor.readVocabulary(folder, config, trunk)
+}
+
+// ConventionKey is where a head's safetensors header names the engine.Convention
+// that it was trained under.
+const ConventionKey = "hidden_states"
+
+func (d *Donor) readConvention(source Source) error {
+	if source.File == "" {
+		return nil
+	}
+	stored, err := source.Model()
+	if err != nil {
+		return err
+	}
+	if convention, ok := tensor.Lookup[string](stored.Metadata, ConventionKey); ok {
+		d.model.Metadata.Set(engine.ConventionKey, convention)
+	}
+	return nil
 }
 
 func donorConfig(folder tensor.Folder, file string, trunk *tensor.Model) (*convert.Config, error) {

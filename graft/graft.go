@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"github.com/ingot-build/ingot/convert"
+	"github.com/ingot-build/ingot/engine"
 	"github.com/ingot-build/ingot/quantize"
 	"github.com/ingot-build/ingot/tensor"
 )
@@ -54,6 +55,9 @@ func Graft(trunk *tensor.Model, donor *Donor) (*Result, error) {
 	_, heads := donor.model.Blocks()
 	convert.DeclareHeads(model, heads)
 	copyHeadValues(model, donor.model)
+	if convention := engine.TrainedConvention(donor.model); convention != "" {
+		model.Metadata.Set(engine.ConventionKey, string(convention))
+	}
 	carryActivationRequests(model, trunk, donor.model)
 	return result, nil
 }
@@ -73,6 +77,7 @@ func Strip(model *tensor.Model) *Result {
 		return block >= layers
 	})
 	convert.DeclareHeads(result.Model, 0)
+	result.Model.Metadata.Delete(engine.ConventionKey)
 	carryActivationRequests(result.Model, model, model)
 	return result
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/ingot-build/ingot/convert"
 	"github.com/ingot-build/ingot/corpus"
 	"github.com/ingot-build/ingot/engine"
+	"github.com/ingot-build/ingot/graft"
 	"github.com/ingot-build/ingot/internal/layout"
 	"github.com/ingot-build/ingot/safetensors"
 	"github.com/ingot-build/ingot/tensor"
@@ -159,7 +160,7 @@ func headFile(model *tensor.Model, hidden engine.Convention) (*layout.File, erro
 	if err != nil {
 		return nil, err
 	}
-	return safetensors.Plan(tensors, map[string]string{"format": "pt", "hidden_states": string(hidden)})
+	return safetensors.Plan(tensors, map[string]string{"format": "pt", graft.ConventionKey: string(hidden)})
 }
 
 func writeHead(path string, model *tensor.Model, hidden engine.Convention) error {
