@@ -6,12 +6,14 @@ import (
 	"errors"
 	"fmt"
 	"path"
+	"path/filepath"
 	"slices"
 
 	"github.com/ingot-build/ingot/calibrate"
 	"github.com/ingot-build/ingot/convert"
 	"github.com/ingot-build/ingot/export"
 	"github.com/ingot-build/ingot/graft"
+	"github.com/ingot-build/ingot/manifest"
 	"github.com/ingot-build/ingot/quantize"
 	"github.com/ingot-build/ingot/tensor"
 )
@@ -60,6 +62,10 @@ func (e *Export) plan(p *planner) (*work, error) {
 func (e *Export) layOut(p *planner, w *work, plan *export.Plan) error {
 	files, err := plan.Files(int64(e.ShardSize))
 	w.Files = nil
+	w.CheckFolder = func(dir string) error {
+		folder := tensor.NewDir(filepath.Join(dir, p.fileName("")))
+		return errors.Join(export.CheckFolder(folder, files, isRegular(filepath.Join(dir, manifest.FileName))), folder.Close())
+	}
 	for _, file := range files {
 		w.Files = append(w.Files, plannedFile{path.Join(p.fileName(""), file.Name), file.File})
 	}

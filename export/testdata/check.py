@@ -60,5 +60,6 @@ for folder in sys.argv[1:]:
     with open(f"{folder}/packed/config.json") as file:
         fields = json.load(file)
     decoded, different = compare(folder, QuantizationConfig.model_validate(fields["quantization_config"]))
-    text = generate(f"{folder}/packed") if fields["model_type"] == "llama" else ""
+    # Experts get a tensor each, which transformers has to join again.
+    text = generate(f"{folder}/packed" if fields["model_type"] == "llama" else f"{folder}/ours")
     print(json.dumps({"decoded": decoded, "different": different, "text": text}))
