@@ -58,7 +58,11 @@ func (p *Plan) Run(ctx context.Context) (result *Result, err error) {
 	if err != nil {
 		return nil, err
 	}
-	defer func() { b.folder.close(err == nil) }()
+	defer func() {
+		if b.folder.close(err == nil); isDir(b.folder.staging) && len(b.folder.staged) > 0 {
+			p.options.Log("finished files wait in " + b.folder.staging + " for the next run")
+		}
+	}()
 	if err := b.prepare(); err != nil {
 		return nil, err
 	}

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"path/filepath"
 	"slices"
 
 	"github.com/dustin/go-humanize"
@@ -82,24 +83,66 @@ func (f *outputFolder) checkReceipts(inputs []string) error {
 	return nil
 }
 
-// checkSpace compares the files still to be written with the room for them. The
-// files that they replace stay until the end, so those free nothing.
-func (b *build) checkSpace() error {
-	if b.options.Dir == "" {
-		return nil
+// A need is the room that a build will take in a folder.
+type need struct {
+	dir   string
+	bytes int64
+}
+
+// checkSpace compares what is still to be written and downloaded with the room on
+// each disk. The files that outputs replace stay until the end, so they free nothing.
+func (b *build) checkSpace(inputs []*sourceFile) error {
+	taken := map[uint64]uint64{}
+	for _, n := range append(b.downloadNeeds(inputs), b.outputNeed()) {
+		for !isDir(n.dir) && n.dir != filepath.Dir(n.dir) {
+			n.dir = filepath.Dir(n.dir)
+		}
+		disk, unknown := cache.IdentifyPath(n.dir)
+		free, err := cache.FreeBytes(n.dir)
+		if n.bytes <= 0 || unknown != nil || err != nil {
+			continue
+		}
+		if taken[disk.Device] += uint64(n.bytes); taken[disk.Device] > free {
+			return fmt.Errorf("outputs and downloads need %s on the disk of %s, which has %s free: make room, or choose another place with -o or HF_HOME",
+				humanize.Bytes(taken[disk.Device]), n.dir, humanize.Bytes(free))
+		}
 	}
-	var needed uint64
+	return nil
+}
+
+func (b *build) outputNeed() need {
+	n := need{dir: b.options.Dir}
 	for _, s := range b.steps {
+		if n.dir == "" || !s.written() || s.done {
+			continue
+		}
 		for _, file := range s.files {
-			staged, _ := b.folder.stagingPath(file.Name)
-			if s.written() && !s.done && !hasSize(staged, file.Size) && b.builds(file) {
-				needed += uint64(file.Size)
+			if staged, _ := b.folder.stagingPath(file.Name); !hasSize(staged, file.Size) && b.builds(file) {
+				n.bytes += file.Size
 			}
 		}
 	}
-	if free, err := cache.FreeBytes(b.options.Dir); err == nil && free < needed {
-		return fmt.Errorf("the outputs need %s and %s has %s free: make room or choose another folder",
-			humanize.Bytes(needed), b.options.Dir, humanize.Bytes(free))
+	return n
+}
+
+func (b *build) downloadNeeds(inputs []*sourceFile) (needs []need) {
+	for _, s := range b.sources {
+		if s.origin == nil || s.origin.DownloadFolder() == "" {
+			continue
+		}
+		n := need{s.origin.DownloadFolder(), s.origin.Missing(s.namesAmong(inputs))}
+		entries, _ := os.ReadDir(n.dir)
+		for _, entry := range entries {
+			if info, err := entry.Info(); err == nil && filepath.Ext(entry.Name()) == ".incomplete" {
+				n.bytes -= info.Size()
+			}
+		}
+		needs = append(needs, n)
 	}
-	return nil
+	return needs
+}
+
+func isDir(path string) bool {
+	info, err := os.Stat(path)
+	return err == nil && info.IsDir()
 }

@@ -31,6 +31,14 @@ func TestGraftFromTheHub(t *testing.T) {
 		t.Errorf("planning downloaded %d bytes and announced %+v", planning, described.Sources)
 	}
 
+	plan, err = NewPlan(t.Context(), w.recipe(stage), Options{})
+	fixture.Must(t, err)
+	needs := (&build{Plan: plan}).downloadNeeds(pinnedFiles(plan.sources))
+	if fixture.Must(t, plan.Close()); needs[0].bytes+needs[1].bytes != announced || !strings.HasPrefix(needs[1].dir, os.Getenv("HF_HOME")) {
+		t.Errorf("the downloads need %+v", needs)
+	}
+	hub.Downloaded()
+
 	w.build("out", stage)
 	if got := int64(hub.Downloaded()); got < announced || got > announced+1<<20 {
 		t.Errorf("downloaded %d bytes where %d were announced", got, announced)

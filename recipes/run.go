@@ -124,7 +124,7 @@ func (b *build) runWhileHashing(ctx context.Context, s *step) error {
 }
 
 func (b *build) newRunner(ctx context.Context, s *step, key string) (r *runner, err error) {
-	if err := b.checkSpace(); err != nil {
+	if err := b.checkSpace(pinnedFiles(sourcesOf(s))); err != nil {
 		return nil, err
 	}
 	if err := b.fetch(ctx, pinnedFiles(sourcesOf(s))); err != nil {

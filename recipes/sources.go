@@ -157,6 +157,16 @@ func (s *sourceFolder) opened() (files []*sourceFile) {
 	return files
 }
 
+// namesAmong names those of files that are the source's.
+func (s *sourceFolder) namesAmong(files []*sourceFile) (names []string) {
+	for _, file := range files {
+		if file.folder == s {
+			names = append(names, file.name)
+		}
+	}
+	return names
+}
+
 func (s *sourceFolder) pinned() []*sourceFile {
 	return slices.DeleteFunc(s.opened(), func(f *sourceFile) bool { return !f.needed })
 }

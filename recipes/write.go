@@ -28,7 +28,7 @@ func pinnedFiles(sources []*sourceFolder) (files []*sourceFile) {
 
 // write makes the planned files of steps in one pass, which also hashes inputs.
 func (b *build) write(ctx context.Context, steps []*step, inputs []*sourceFile) error {
-	if err := b.checkSpace(); err != nil {
+	if err := b.checkSpace(inputs); err != nil {
 		return err
 	}
 	if err := b.fetch(ctx, inputs); err != nil {
@@ -199,12 +199,7 @@ func (b *build) checkSourceDigests() error {
 // fetch downloads the files that are on the Hub.
 func (b *build) fetch(ctx context.Context, files []*sourceFile) error {
 	for _, s := range b.sources {
-		var names []string
-		for _, file := range files {
-			if file.folder == s {
-				names = append(names, file.name)
-			}
-		}
+		names := s.namesAmong(files)
 		if s.origin == nil || len(names) == 0 {
 			continue
 		}

@@ -15,6 +15,9 @@ func (s *Snapshot) cachePath(elements ...string) string {
 	return filepath.Join(append([]string{s.client.cache, s.Repo.cacheName()}, elements...)...)
 }
 
+// BlobFolder is where downloads go.
+func (s *Snapshot) BlobFolder() string { return s.cachePath("blobs") }
+
 // Path returns where the cache holds a whole file, or "" if it does not.
 func (s *Snapshot) Path(name string) string {
 	entry, ok := s.entries[name]

@@ -183,6 +183,14 @@ func (s *Source) Missing(names []string) (bytes int64) {
 	return bytes
 }
 
+// DownloadFolder is where Fetch puts files, finished or not; "" for a local source.
+func (s *Source) DownloadFolder() string {
+	if s.snapshot == nil {
+		return ""
+	}
+	return s.snapshot.BlobFolder()
+}
+
 // Fetch downloads files into the Hub's cache, in parallel and checked against
 // the Hub's digests; Files that are already open then read from there. Call it
 // before reading most of a file, which would otherwise come by unchecked
