@@ -124,6 +124,7 @@ func (m *mapper) add(w Weight) {
 	}
 }
 
+func (p piece) isFourBit() bool { return p.packed != nil && p.packed.bits == 4 }
 func (p piece) isNVFP4() bool   { return p.packed != nil && p.packed.global != nil }
 func (p piece) fitsNVFP4() bool { return p.isNVFP4() && p.Cols()%tensor.NVFP4.BlockValues() == 0 }
 

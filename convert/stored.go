@@ -13,6 +13,8 @@ type Stored struct {
 	Weight
 	// Parts is the one tensor, or for a stack a matrix for each expert.
 	Parts []tensor.Tensor
+	// FourBit marks a weight whose floats were expanded from INT4 or NVFP4.
+	FourBit bool
 }
 
 // Floats returns the weights of the trunk and of any head without converting them.
@@ -28,7 +30,7 @@ func (c *Checkpoint) Floats(typ tensor.Type) (all []Stored, err error) {
 	}
 	for _, w := range weights {
 		if pieces, which := m.find(w); pieces != nil {
-			all = append(all, Stored{w, w.floats(pieces, which, typ)})
+			all = append(all, Stored{w, w.floats(pieces, which, typ), slices.ContainsFunc(pieces, piece.isFourBit)})
 		}
 	}
 	return all, nil

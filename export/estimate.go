@@ -27,11 +27,22 @@ func (p *Plan) Notes() []string {
 		shares, rest = append(shares, fmt.Sprintf("%s %v", size(bytes), s)), rest-bytes
 	}
 	shares = append(shares, fmt.Sprintf("%s unquantized", size(rest)))
-	notes := []string{fmt.Sprintf("%s of weights: %s", size(all), strings.Join(shares, ", ")), p.estimate(all)}
+	bits := 8 * float64(all) / float64(p.weightCount())
+	notes := []string{fmt.Sprintf("%s of weights: %s; %.2f bits per weight", size(all), strings.Join(shares, ", "), bits), p.estimate(all)}
 	if p.geometry.DeclaredHeads > p.heads {
 		notes = append(notes, "config.json declares an MTP head but the shards hold none, so the export has none; --head grafts one")
 	}
 	return notes
+}
+
+func (p *Plan) weightCount() (count int64) {
+	for _, t := range p.others {
+		count += t.Values()
+	}
+	for _, m := range p.modules {
+		count += tensor.Tensor{Shape: m.Shape}.Values()
+	}
+	return count
 }
 
 // estimate shares the weights and one sequence's cache evenly among the GPUs, but

@@ -25,6 +25,7 @@ type Options struct {
 	Type         string   `json:"type" jsonschema:"w4a16, w8a16, nvfp4 or bf16: the type of the projections that no rule finds"`
 	Rules        []string `json:"rules,omitempty" jsonschema:"types by module name, each as REGEXP=TYPE, such as linear_attn=int8 or down_proj=int4:64; the first match wins"`
 	GroupSize    int      `json:"group_size,omitempty" jsonschema:"the weights that share an integer scale: 32, 64 or 128, the default"`
+	Requantize   bool     `json:"requantize,omitempty" jsonschema:"allow a source whose weights have 4 bits already"`
 	KVCache      bool     `json:"kv_cache,omitempty" jsonschema:"calibrate FP8 scales for the KV cache"`
 	GPUs         int      `json:"gpus,omitempty" jsonschema:"the GPUs that will share the model, for the checks and the memory estimate; 1 by default"`
 	ServeContext int      `json:"serve_context,omitempty" jsonschema:"the tokens of one sequence, for the memory estimate; by default the model's context"`
@@ -128,6 +129,9 @@ func (p *Plan) chooseSchemes(checkpoint *convert.Checkpoint) error {
 		m := &module{Stored: w}
 		if err := m.choose(rules, otherwise); err != nil {
 			return err
+		}
+		if m.FourBit && m.scheme != plain && !p.Requantize {
+			return fmt.Errorf("%s has 4 bits already; %w", m.name(), quantize.ErrQuantized)
 		}
 		p.modules = append(p.modules, m)
 	}

@@ -19,6 +19,7 @@ func init() {
 			&cli.StringFlag{Name: "type", Usage: "store projections as `TYPE`: w4a16, w8a16, nvfp4 or bf16 (required)"},
 			&cli.StringSliceFlag{Name: "rule", Usage: "give modules another type, as `REGEXP=TYPE`, such as linear_attn=int8; the first match wins"},
 			&cli.IntFlag{Name: "group-size", Usage: "let `N` weights share an integer scale: 32, 64 or 128", DefaultText: "128"},
+			&cli.BoolFlag{Name: "allow-requantize", Usage: "accept a source whose weights have 4 bits already", DisableDefaultText: true},
 			&cli.StringFlag{Name: "head", TakesFile: true, Usage: "take the MTP head from `SRC`: a checkpoint, or what ingot train wrote"},
 			&cli.IntFlag{Name: "gpus", Usage: "check and estimate for `N` GPUs that share the model", DefaultText: "1"},
 			&cli.IntFlag{Name: "serve-context", Usage: "estimate memory for a sequence of `N` tokens", DefaultText: "the model's context"},
@@ -38,7 +39,7 @@ func runExport(c *cli.Context) error {
 		From: recipes.From(c.Args().First()), Head: recipes.From(c.String("head")), ShardSize: sizeOf(c, "shard-size"),
 		Calibrate: c.IsSet("calibrate"), Sample: sampleOf(c, "calibrate"),
 		Options: export.Options{
-			Type: c.String("type"), Rules: c.StringSlice("rule"), GroupSize: c.Int("group-size"),
+			Type: c.String("type"), Rules: c.StringSlice("rule"), GroupSize: c.Int("group-size"), Requantize: c.Bool("allow-requantize"),
 			KVCache: c.Bool("kv-cache"), GPUs: c.Int("gpus"), ServeContext: c.Int("serve-context"),
 		},
 	}
