@@ -68,7 +68,7 @@ type plannedFile struct {
 
 // dataFile plans a small file whose content is known.
 func dataFile(name string, data []byte) plannedFile {
-	return plannedFile{name, &layout.File{Header: data, Size: int64(len(data))}}
+	return plannedFile{name, layout.Data(data)}
 }
 
 // A runner is what a stage's Run works with.

@@ -3,8 +3,10 @@ package main
 import (
 	"cmp"
 	"errors"
+	"fmt"
 	"io"
 	"maps"
+	"path"
 	"slices"
 
 	"github.com/dustin/go-humanize"
@@ -70,7 +72,7 @@ func printPlannedStage(w io.Writer, stage recipes.StageDescription, everyTensor 
 		}
 	}
 	if len(tensors) > 0 {
-		printPlannedTypes(w, tensors, stage.Written)
+		printPlannedTypes(w, stage, tensors)
 	}
 	if everyTensor {
 		for _, t := range tensors {
@@ -79,7 +81,7 @@ func printPlannedStage(w io.Writer, stage recipes.StageDescription, everyTensor 
 	}
 }
 
-func printPlannedTypes(w io.Writer, tensors []manifest.Tensor, byType bool) {
+func printPlannedTypes(w io.Writer, stage recipes.StageDescription, tensors []manifest.Tensor) {
 	counts, sizes := map[tensor.Type]int{}, map[tensor.Type]int64{}
 	var bytes, values int64
 	for _, t := range tensors {
@@ -88,8 +90,12 @@ func printPlannedTypes(w io.Writer, tensors []manifest.Tensor, byType bool) {
 		bytes += t.Size
 		values += tensor.Tensor{Shape: t.Shape}.Values()
 	}
-	line(w, "  %d tensors of %s bytes, %.2f bits a weight", len(tensors), humanize.Comma(bytes), 8*float64(bytes)/float64(max(values, 1)))
-	if !byType {
+	bits := fmt.Sprintf(", %.2f bits a weight", 8*float64(bytes)/float64(max(values, 1)))
+	if slices.ContainsFunc(stage.Files, func(f manifest.Output) bool { return path.Ext(f.Name) == ".safetensors" }) {
+		bits = "" // a checkpoint's packed words are not weights
+	}
+	line(w, "  %d tensors of %s bytes%s", len(tensors), humanize.Comma(bytes), bits)
+	if !stage.Written {
 		return
 	}
 	largestFirst := func(a, b tensor.Type) int { return cmp.Or(cmp.Compare(sizes[b], sizes[a]), cmp.Compare(a, b)) }
