@@ -134,7 +134,7 @@ func askFor8BitActivations(model *tensor.Model) {
 		if t.Type != tensor.NVFP4 {
 			continue
 		}
-		if _, calibrated := model.Tensor(inputScaleName(t.Name)); !calibrated {
+		if _, calibrated := model.Tensor(tensor.InputScaleName(t.Name)); !calibrated {
 			names = append(names, t.Name)
 		}
 	}

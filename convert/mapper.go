@@ -118,7 +118,7 @@ func (m *mapper) add(w Weight) {
 	m.converted = append(m.converted, w.transform(t))
 	if lossless {
 		m.addSide(tensor.ScaleName(w.GGUF), pieces, func(p *packed) *tensor.Tensor { return p.global })
-		m.addSide(inputScaleName(w.GGUF), pieces, func(p *packed) *tensor.Tensor { return p.input })
+		m.addSide(tensor.InputScaleName(w.GGUF), pieces, func(p *packed) *tensor.Tensor { return p.input })
 	} else if slices.ContainsFunc(pieces, piece.isNVFP4) {
 		m.expanded = append(m.expanded, w.GGUF)
 	}
@@ -127,10 +127,6 @@ func (m *mapper) add(w Weight) {
 func (p piece) isFourBit() bool { return p.packed != nil && p.packed.bits == 4 }
 func (p piece) isNVFP4() bool   { return p.packed != nil && p.packed.global != nil }
 func (p piece) fitsNVFP4() bool { return p.isNVFP4() && p.Cols()%tensor.NVFP4.BlockValues() == 0 }
-
-func inputScaleName(weight string) string {
-	return strings.TrimSuffix(weight, "weight") + "input_scale"
-}
 
 // addSide adds the vector that pick finds in every piece, if it does.
 func (m *mapper) addSide(name string, pieces []piece, pick func(*packed) *tensor.Tensor) {

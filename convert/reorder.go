@@ -106,12 +106,10 @@ func stack(parts []tensor.Tensor) tensor.Tensor {
 	t.Shape = append([]int64{int64(len(parts))}, t.Shape...)
 	t.Origin.Spans = spansOf(parts...)
 	return t.Derive("stack experts", tensor.RowsFunc(func(first, n int64, dst []byte) error {
-		for n > 0 {
-			run := min(n, rows-first%rows)
-			if err := parts[first/rows].Rows.ReadRows(first%rows, run, dst[:run*rowBytes]); err != nil {
+		for row, count := range tensor.Runs(first, n, rows) {
+			if err := parts[row/rows].Rows.ReadRows(row%rows, count, dst[(row-first)*rowBytes:][:count*rowBytes]); err != nil {
 				return err
 			}
-			first, n, dst = first+run, n-run, dst[run*rowBytes:]
 		}
 		return nil
 	}))

@@ -59,12 +59,10 @@ func mapValues(t tensor.Tensor, step string, f func(float32) float32) tensor.Ten
 // byExpert makes a reader that needs rows of one expert serve any range.
 func byExpert(expertRows, cols int64, read valueReader) valueReader {
 	return func(first, n int64, dst []float32) error {
-		for n > 0 {
-			run := min(n, expertRows-first%expertRows)
-			if err := read(first, run, dst[:run*cols]); err != nil {
+		for row, count := range tensor.Runs(first, n, expertRows) {
+			if err := read(row, count, dst[(row-first)*cols:][:count*cols]); err != nil {
 				return err
 			}
-			first, n, dst = first+run, n-run, dst[run*cols:]
 		}
 		return nil
 	}

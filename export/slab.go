@@ -4,6 +4,7 @@ import (
 	"sync"
 
 	"github.com/ingot-build/ingot/quantize/codec"
+	"github.com/ingot-build/ingot/tensor"
 )
 
 // The halves of a slab.
@@ -79,9 +80,8 @@ func (m *matrix) read(half int, first, n int64, dst []byte) (stats codec.Stats, 
 		return m.readFew(half, first, n, dst)
 	}
 	rowBytes := m.rowBytes(half)
-	for row, count := first, int64(0); row < first+n; row += count {
+	for row, count := range tensor.Runs(first, n, m.slabRows()) {
 		within := row % m.slabRows()
-		count = min(m.slabRows()-within, first+n-row)
 		s, err := m.take(half, row-within, count)
 		if err != nil {
 			return stats, err

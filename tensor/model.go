@@ -61,3 +61,8 @@ func BlockName(block int, rest string) string { return "blk." + strconv.Itoa(blo
 // ScaleName names the side tensor that multiplies a weight: one value, or one
 // for each expert.
 func ScaleName(weight string) string { return strings.TrimSuffix(weight, ".weight") + ".scale" }
+
+// InputScaleName names the side tensor that scales a weight's activations.
+func InputScaleName(weight string) string {
+	return strings.TrimSuffix(weight, ".weight") + ".input_scale"
+}
