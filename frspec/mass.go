@@ -1,10 +1,12 @@
 package frspec
 
 import (
+	"context"
 	"math"
 	"slices"
 
 	"github.com/ingot-build/ingot/corpus"
+	"github.com/ingot-build/ingot/tensor"
 )
 
 // The mass method estimates how often each token would occur in a new corpus of
@@ -26,18 +28,24 @@ const (
 // massScores updates a prior for each token by its presence, as a gamma prior is
 // updated by a Poisson count. The prior is the token's flat mass, corrected for
 // the kinds of token that flat mass overrates or underrates in this corpus.
-func massScores(kept []corpus.Record, mass *corpus.Mass, traits []traits) []float64 {
+func massScores(ctx context.Context, model *tensor.Model, kept []corpus.Record, mass *corpus.Mass, traits []traits) ([]float64, error) {
 	answers, uses := tally(kept, len(traits))
 	scale, factors := fitPrior(trialsOf(answers, mass, traits))
-	scores := shares(mass.Flat[:]...)
-	for id, share := range scores {
-		prior := float64(2 * scale * share * factors.of(traits[id]))
+	priors := shares(mass.Flat[:]...)
+	for id := range priors {
+		priors[id] *= 2 * scale * factors.of(traits[id])
+	}
+	if err := followTrend(ctx, model, priors, uses); err != nil {
+		return nil, err
+	}
+	scores := make([]float64, len(priors))
+	for id, prior := range priors {
 		presence := float64(mass.Presence[id]) / corpus.MassUnit
 		// Whatever its prior, a token that several answers had will come again.
 		expected := max(prior*(priorAnswers+presence)/(priorAnswers+prior), (presence-1)/2)
 		scores[id] = expected * (uses[id] + steadyCount*typicalUses) / (answers[0][id] + answers[1][id] + steadyCount)
 	}
-	return scores
+	return scores, nil
 }
 
 // tally counts the answers of each half that have each token, and its uses in all.

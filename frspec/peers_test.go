@@ -66,12 +66,19 @@ func TestTorchLoadsTheTokenMap(t *testing.T) {
 
 var corporaDir = flag.String("corpora", "", "keep BenchmarkMisses' corpora in this folder, and go on from them")
 
-// unseenPrompts are model-written, on topics that the built-in pack does not have.
-// No ranking rule was chosen by them.
-func unseenPrompts(b *testing.B) []corpus.Prompt {
-	prompts, err := corpus.ReadPrompts(fixture.Folder(b, "testdata"), "unseen.jsonl")
-	fixture.Must(b, err)
-	return prompts
+// unseenAnswers answers model-written prompts on topics that the built-in pack
+// does not have, and marks them held out.
+func unseenAnswers(b *testing.B, stem string, generator corpus.Generator) (records []corpus.Record) {
+	for _, name := range []string{"first.jsonl", "second.jsonl"} {
+		prompts, err := corpus.ReadPrompts(fixture.Folder(b, "testdata/unseen"), name)
+		fixture.Must(b, err)
+		job := corpus.Job{Prompts: prompts, Tokens: math.MaxInt32, Limit: len(prompts)}
+		for _, record := range extend(b, stem+"-"+name, &corpus.Corpus{}, generator, job).Records {
+			record.HeldOut = true
+			records = append(records, record)
+		}
+	}
+	return records
 }
 
 func mustLoad(b *testing.B, model *tensor.Model) (*engine.Engine, corpus.Generator) {
@@ -103,23 +110,20 @@ func extend(b *testing.B, path string, start *corpus.Corpus, generator corpus.Ge
 // lie outside the top 8,192 of a real model's NVFP4 trunk.
 func BenchmarkMisses(b *testing.B) {
 	const top = 8192
-	for _, size := range []string{"135M", "360M"} {
+	for _, size := range []string{"360M", "135M"} {
 		b.Run(size, func(b *testing.B) {
 			plan, err := quantize.New(enginetest.Convert(b, fixture.Folder(b, peers.Model(b, "SmolLM2-"+size+"-Instruct"))), quantize.Options{Type: "nvfp4", Embeddings: "q8_0"})
 			fixture.Must(b, err)
 			_, generator := mustLoad(b, plan.Model)
-			stem, prompts := filepath.Join(cmp.Or(*corporaDir, b.TempDir()), size), unseenPrompts(b)
-			unseen := extend(b, stem+"-unseen.jsonl", &corpus.Corpus{}, generator, corpus.Job{Prompts: prompts, Tokens: math.MaxInt32, Limit: len(prompts)})
-			for i := range unseen.Records {
-				unseen.Records[i].HeldOut = true
-			}
+			stem := filepath.Join(cmp.Or(*corporaDir, b.TempDir()), size)
+			unseen := unseenAnswers(b, stem, generator)
 			c := &corpus.Corpus{}
 			for _, times := range []int{1, 2, 4} {
 				job := corpus.Job{Tokens: times * frspec.TokensPerRank * top, Mass: true}
 				c = extend(b, fmt.Sprintf("%s-%dx.jsonl", stem, times), c, generator, job)
 				both := *c
-				both.Records = slices.Concat(c.Records, unseen.Records)
-				_, receipt, err := frspec.Mine(&both, plan.Model, frspec.Mass, top)
+				both.Records = slices.Concat(c.Records, unseen)
+				_, receipt, err := frspec.Mine(b.Context(), &both, plan.Model, frspec.Mass, top)
 				fixture.Must(b, err)
 				b.Log(strings.Join(receipt.Notes(), "\n"))
 				b.ReportMetric(100*(1-receipt.Evidence.Covered), fmt.Sprintf("mass-%dx", times))
@@ -140,7 +144,7 @@ func BenchmarkRounding(b *testing.B) {
 			e, generator := mustLoad(b, trunk)
 			c, err := corpus.Generate(b.Context(), generator, corpus.Job{Settings: corpus.Settings{MaxTokens: 48, Sampling: engine.Sampling{Temperature: 1}}, Tokens: 30000, Mass: true})
 			fixture.Must(b, err)
-			ranks, _, err := frspec.Mine(c, trunk, frspec.Mass, 1024)
+			ranks, _, err := frspec.Mine(b.Context(), c, trunk, frspec.Mass, 1024)
 			fixture.Must(b, err)
 			job := engine.Job{K: 3}
 			// Short greedy runs from sampled text vary more than long ones, which loop.

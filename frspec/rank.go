@@ -4,6 +4,7 @@ package frspec
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"slices"
@@ -43,7 +44,7 @@ func BestMethod(c *corpus.Corpus) Method {
 
 // Rank orders model's whole vocabulary. It uses only generated tokens, and none of
 // those that are held out.
-func Rank(c *corpus.Corpus, model *tensor.Model, method Method) (Ranks, error) {
+func Rank(ctx context.Context, c *corpus.Corpus, model *tensor.Model, method Method) (Ranks, error) {
 	kept, _ := c.Split()
 	switch {
 	case corpus.Tokens(kept) == 0:
@@ -60,7 +61,8 @@ func Rank(c *corpus.Corpus, model *tensor.Model, method Method) (Ranks, error) {
 	if t.Size() != c.Model.Vocabulary {
 		return nil, fmt.Errorf("the corpus has a vocabulary of %d, and the model %d: name the model that it was mined from", c.Model.Vocabulary, t.Size())
 	}
-	return byScore(massScores(kept, c.Mass, traitsOf(t))), nil
+	scores, err := massScores(ctx, model, kept, c.Mass, traitsOf(t))
+	return byScore(scores), err
 }
 
 func countOutputs(records []corpus.Record, vocabulary int) []int {

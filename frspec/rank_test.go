@@ -22,7 +22,7 @@ func TestCountsAndTheirEvidence(t *testing.T) {
 		{HeldOut: true, Class: "b", Output: []int32{3, 3, 3, 4}},
 	}}
 	c.Model.Vocabulary = 6
-	ranks, receipt, err := frspec.Mine(c, &tensor.Model{}, frspec.Counts, 4)
+	ranks, receipt, err := frspec.Mine(t.Context(), c, &tensor.Model{}, frspec.Counts, 4)
 	fixture.Must(t, err)
 	// Neither prompts nor held-out answers count, and unseen ids follow from the lowest.
 	if diff := cmp.Diff(frspec.Ranks{5, 3, 4, 0}, ranks); diff != "" {
@@ -41,7 +41,7 @@ func TestCountsAndTheirEvidence(t *testing.T) {
 	if diff := cmp.Diff(want, receipt); diff != "" {
 		t.Errorf("(-want +got)\n%s", diff)
 	}
-	if _, _, err := frspec.Mine(c, &tensor.Model{}, frspec.Mass, 4); err == nil {
+	if _, _, err := frspec.Mine(t.Context(), c, &tensor.Model{}, frspec.Mass, 4); err == nil {
 		t.Error("ranked by a mass that the corpus lacks")
 	}
 }
@@ -62,7 +62,7 @@ func TestMassMissesFewerThanCounts(t *testing.T) {
 		record.HeldOut = true
 		c.Records = append(c.Records, record)
 	}
-	_, receipt, err := frspec.Mine(c, model, frspec.Mass, 512)
+	_, receipt, err := frspec.Mine(t.Context(), c, model, frspec.Mass, 512)
 	fixture.Must(t, err)
 	if e := receipt.Evidence; 1-e.Covered > 0.9*(1-e.ByCounts) {
 		t.Errorf("held-out coverage is %s", e.Coverage)
@@ -85,9 +85,9 @@ func TestMassRanksDoNotMove(t *testing.T) {
 	for prompt := range int32(500) {
 		c.Records = append(c.Records, corpus.Record{Prompt: []int32{prompt}, Output: []int32{random.Int32N(vocabulary), random.Int32N(300)}})
 	}
-	ranks, err := frspec.Rank(c, enginetest.Model(t, "tiny-base"), frspec.Mass)
+	ranks, err := frspec.Rank(t.Context(), c, enginetest.Model(t, "tiny-base"), frspec.Mass)
 	fixture.Must(t, err)
-	if got := digest.Bytes(ranks.Text()); got != "6c6fc5474cbb701470f020e8c42dfe91df5a37024221efbca01633a419bfe18b" {
+	if got := digest.Bytes(ranks.Text()); got != "2ce2d828233cdb5d0c49759ab6911782e2da7fb5a969895d3f2a8f9b8c6b715d" {
 		t.Errorf("the ranks have digest %s", got)
 	}
 }

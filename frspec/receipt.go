@@ -1,6 +1,7 @@
 package frspec
 
 import (
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -29,8 +30,8 @@ type Receipt struct {
 }
 
 // Mine ranks a corpus of model's, keeps the first top ids and measures them.
-func Mine(c *corpus.Corpus, model *tensor.Model, method Method, top int) (Ranks, *Receipt, error) {
-	ranks, err := Rank(c, model, method)
+func Mine(ctx context.Context, c *corpus.Corpus, model *tensor.Model, method Method, top int) (Ranks, *Receipt, error) {
+	ranks, err := Rank(ctx, c, model, method)
 	if err != nil {
 		return nil, nil, err
 	}

@@ -20,8 +20,7 @@ import (
 
 func init() { register("ranks", 1, &Ranks{}) }
 
-// Ranks lists the tokens that a model generates most. From a corpus it is lazy,
-// unless it validates.
+// Ranks lists the tokens that a model generates most.
 type Ranks struct {
 	Model  Ref    `json:"model" jsonschema:"the model whose tokens are ranked"`
 	Top    int    `json:"top,omitempty" jsonschema:"how many ids to keep; by default 32768"`
@@ -150,34 +149,33 @@ func (k *ranker) planFromCorpus(p *planner) error {
 	if err := k.setModel(model); err != nil {
 		return err
 	}
+	// A corpus that a stage has yet to make is read when this one is planned again.
 	c, err := p.corpus(k.Corpus...)
-	if err != nil {
+	if err == nil {
+		if err = k.work.Value.(corpus.Identity).Check(c.Model); err != nil {
+			return fmt.Errorf("the corpus does not belong to %s: %w; name the model that it was mined from", k.Model.Name, err)
+		}
+	} else if !errors.Is(err, errPending) {
 		return err
 	}
-	if err := k.work.Value.(corpus.Identity).Check(c.Model); err != nil {
-		return fmt.Errorf("the corpus does not belong to %s: %w; name the model that it was mined from", k.Model.Name, err)
+	if !k.Validate {
+		k.work.Device = "any CPU"
+		return k.pin(func(ctx context.Context, run *runner) error { return k.write(ctx, run, c, nil) })
 	}
-	if k.Validate {
-		return k.pin(func(ctx context.Context, run *runner) error {
-			e, err := engine.Load(ctx, model, run.Engine)
-			if err != nil {
-				return err
-			}
-			return errors.Join(k.write(ctx, run, c, e), e.Close())
-		})
-	}
-	_, files, err := k.rank(c)
-	for _, name := range k.names {
-		k.work.Files = append(k.work.Files, dataFile(name, files[name]))
-	}
-	return err
+	return k.pin(func(ctx context.Context, run *runner) error {
+		e, err := engine.Load(ctx, model, run.Engine)
+		if err != nil {
+			return err
+		}
+		return errors.Join(k.write(ctx, run, c, e), e.Close())
+	})
 }
 
 // rank also fills in the stage's results and notes.
-func (k *ranker) rank(c *corpus.Corpus) (ranks frspec.Ranks, files map[string][]byte, err error) {
-	ranks, receipt, err := frspec.Mine(c, k.model, cmp.Or(k.method, frspec.BestMethod(c)), k.Top)
+func (k *ranker) rank(ctx context.Context, c *corpus.Corpus) (frspec.Ranks, error) {
+	ranks, receipt, err := frspec.Mine(ctx, c, k.model, cmp.Or(k.method, frspec.BestMethod(c)), k.Top)
 	if err != nil {
-		return nil, nil, err
+		return nil, err
 	}
 	if c.Mass == nil {
 		k.work.Notes = append(k.work.Notes, "ranked by counts, since a server gives no probability mass")
@@ -187,8 +185,7 @@ func (k *ranker) rank(c *corpus.Corpus) (ranks frspec.Ranks, files map[string][]
 		engines += "; the .pt is for SGLang (--speculative-token-map)"
 	}
 	k.work.Results, k.work.Notes = receipt, append(append(k.work.Notes, receipt.Notes()...), engines)
-	files, err = k.files(ranks)
-	return ranks, files, err
+	return ranks, nil
 }
 
 func (k *ranker) files(ranks frspec.Ranks) (map[string][]byte, error) {
@@ -199,7 +196,11 @@ func (k *ranker) files(ranks frspec.Ranks) (map[string][]byte, error) {
 }
 
 func (k *ranker) write(ctx context.Context, run *runner, c *corpus.Corpus, e *engine.Engine) error {
-	ranks, files, err := k.rank(c)
+	ranks, err := k.rank(ctx, c)
+	if err != nil {
+		return err
+	}
+	files, err := k.files(ranks)
 	if err != nil {
 		return err
 	}
