@@ -7,6 +7,7 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/ingot-build/ingot/internal/round"
 	"github.com/ingot-build/ingot/internal/scratch"
 	"github.com/ingot-build/ingot/quantize/codec"
 	"github.com/ingot-build/ingot/tensor"
@@ -69,14 +70,14 @@ func (m *mapper) openPacked(name string, codes tensor.Tensor, shape []int64) (*p
 	case tensor.I8:
 		p.unpack = unpackInt8
 	case tensor.U8:
-		*last, p.bits, p.unpack = ceilDiv(p.cols(), 2), 4, unpackE2M1
+		*last, p.bits, p.unpack = round.Blocks(p.cols(), 2), 4, unpackE2M1
 		err = m.openNVFP4(name, p, *scales)
 	case tensor.I32:
 		p.bits, p.unpack = 4, unpackInt4
-		if codes.Cols() != ceilDiv(p.cols(), 8) {
+		if codes.Cols() != round.Blocks(p.cols(), 8) {
 			p.bits, p.unpack = 8, unpackOffsetInt8
 		}
-		*last = ceilDiv(p.cols()*p.bits, 32)
+		*last = round.Blocks(p.cols()*p.bits, 32)
 		p.zeros, p.groups = m.side(name, "weight_zero_point"), m.side(name, "weight_g_idx")
 	default:
 		return nil, fmt.Errorf("is %v, which ingot does not read", codes.Type)
@@ -133,7 +134,7 @@ func reshape(t tensor.Tensor, shape ...int64) tensor.Tensor {
 }
 
 func (p *packed) checkIntegerSides() error {
-	zeros := []int64{ceilDiv(p.rows()*p.bits, 32), p.scales.Cols()}
+	zeros := []int64{round.Blocks(p.rows()*p.bits, 32), p.scales.Cols()}
 	if p.zeros != nil && (p.zeros.Type != tensor.I32 || !slices.Equal(p.zeros.Shape, zeros) || p.tileRows != 1 || p.experts() != 1) {
 		return fmt.Errorf("has zero points of %v %v, not I32 %v", p.zeros.Type, p.zeros.Shape, zeros)
 	}

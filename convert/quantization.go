@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+
+	"github.com/ingot-build/ingot/internal/round"
 )
 
 // Quantization is the part of quantization_config that headers cannot show.
@@ -57,7 +59,7 @@ func (q *Quantization) tile(axis int, length, scales int64) int64 {
 		}
 	}
 	for _, size := range declared {
-		if size > 0 && ceilDiv(length, size) == scales {
+		if size > 0 && round.Blocks(length, size) == scales {
 			return size
 		}
 	}
@@ -66,5 +68,3 @@ func (q *Quantization) tile(axis int, length, scales int64) int64 {
 	}
 	return 0
 }
-
-func ceilDiv(a, b int64) int64 { return (a + b - 1) / b }

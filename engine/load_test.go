@@ -2,7 +2,10 @@ package engine_test
 
 import (
 	"errors"
+	"fmt"
+	"reflect"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/ingot-build/ingot/engine"
@@ -161,4 +164,31 @@ func TestAHeadCountsAgainstTheBudget(t *testing.T) {
 	complete(t, e, job)
 	job.K = 1
 	wantError(t, e.Generate(t.Context(), job), "the longest request needs")
+}
+
+func TestOddSizesAreRefusedOrRun(t *testing.T) {
+	good, ran := enginetest.Model(t, "tiny-moe"), 0
+	for _, entry := range good.Metadata {
+		if !strings.HasPrefix(entry.Key, good.Key("")) {
+			continue
+		}
+		for _, value := range []any{uint32(0), uint32(1), uint32(3), uint32(6), uint32(1 << 24), int32(-1), float32(1e-40)} {
+			model := good.Clone()
+			model.Metadata.Set(entry.Key, value)
+			g, err := engine.ReadGeometry(model)
+			if want, _ := engine.ReadGeometry(good); err != nil || reflect.DeepEqual(g, want) {
+				continue
+			}
+			t.Run(fmt.Sprint(entry.Key, "=", value), func(t *testing.T) {
+				ran++
+				job := engine.Job{Requests: []engine.Request{{Prompt: []int32{1, 2}, MaxTokens: 2}}}
+				if err := enginetest.Load(t, model, "cpu").Generate(t.Context(), job); g.Context > 2 && err != nil && !errors.Is(err, engine.ErrNotFinite) {
+					t.Errorf("the headers passed, and then: %v", err)
+				}
+			})
+		}
+	}
+	if ran == 0 {
+		t.Error("no changed model ran")
+	}
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/ingot-build/ingot/engine/backend"
 	"github.com/ingot-build/ingot/engine/cuda"
+	"github.com/ingot-build/ingot/internal/round"
 	"github.com/ingot-build/ingot/tensor"
 )
 
@@ -80,7 +81,7 @@ type capacity struct {
 // rows is the most rows of one step.
 func (c capacity) rows(job *Job) int { return c.promptRows + c.sequences*(job.K+1) }
 
-func pagesFor(tokens int) int { return (tokens + backend.PageTokens - 1) / backend.PageTokens }
+func pagesFor(tokens int) int { return round.Blocks(tokens, backend.PageTokens) }
 
 // bytes is the memory that c takes.
 func (c capacity) bytes(g *Geometry, layers []*Layer, job *Job) int64 {
@@ -119,7 +120,7 @@ func (r *replica) planCapacity(g *Geometry, layers []*Layer, job *Job, replicas 
 		return capacity{sequences, pages, min(limit.promptRows, promptTokens)}
 	}
 	have := min(spare, r.device.FreeBytes()-limit.reserve)
-	most := min(limit.sequences, (len(job.Requests)+replicas-1)/replicas)
+	most := min(limit.sequences, round.Blocks(len(job.Requests), replicas))
 	fit := sort.Search(most, func(n int) bool { return with(n+1).bytes(g, layers, job) > have })
 	if fit == 0 {
 		return capacity{}, tooLarge("the longest request", with(1).bytes(g, layers, job), have, r.device)

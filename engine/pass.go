@@ -1,6 +1,9 @@
 package engine
 
-import "github.com/ingot-build/ingot/engine/backend"
+import (
+	"github.com/ingot-build/ingot/engine/backend"
+	"github.com/ingot-build/ingot/internal/round"
+)
 
 // An Activation is the input of a product, shown before the product runs. Its
 // matrices are valid only during the call.
@@ -31,7 +34,7 @@ type pass struct {
 // rowAlignment keeps every row of a scratch matrix on a cache line.
 const rowAlignment = 32
 
-func aligned(cols int) int { return (cols + rowAlignment - 1) / rowAlignment * rowAlignment }
+func aligned(cols int) int { return round.Up(cols, rowAlignment) }
 
 // scratch pairs each scratch matrix with the values that it holds for one token.
 func (p *pass) scratch() map[*backend.Matrix]int {

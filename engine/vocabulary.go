@@ -7,6 +7,7 @@ import (
 
 	"github.com/ingot-build/ingot/engine/backend"
 	"github.com/ingot-build/ingot/internal/parallel"
+	"github.com/ingot-build/ingot/internal/round"
 	"github.com/ingot-build/ingot/quantize/codec"
 	"github.com/ingot-build/ingot/tensor"
 )
@@ -29,7 +30,7 @@ func NewEmbedding(model *tensor.Model, g *Geometry) (*Embedding, error) {
 func (e *Embedding) Read(ctx context.Context, dst []float32, tokens []int32) error {
 	const tokensPerJob = 32
 	width := int(e.table.Cols())
-	return parallel.For(ctx, (len(tokens)+tokensPerJob-1)/tokensPerJob, func(job int) error {
+	return parallel.For(ctx, round.Blocks(len(tokens), tokensPerJob), func(job int) error {
 		some := tokens[job*tokensPerJob : min((job+1)*tokensPerJob, len(tokens))]
 		return codec.ReadRows(e.table.Gather(some), 0, int64(len(some)), dst[job*tokensPerJob*width:][:len(some)*width])
 	})

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/ingot-build/ingot/internal/round"
 	"github.com/ingot-build/ingot/tensor"
 )
 
@@ -75,7 +76,7 @@ func (d *decoder) model() (*tensor.Model, error) {
 	if err != nil {
 		return nil, err
 	}
-	start := roundUp(d.offset, align)
+	start := round.Up(d.offset, align)
 	next := start
 	for _, info := range infos {
 		if err := checkTensor(info.Tensor); err != nil {
@@ -89,7 +90,7 @@ func (d *decoder) model() (*tensor.Model, error) {
 			return nil, fmt.Errorf("tensor %q ends at byte %d of %d: %w", info.Name, end, d.file.Size(), ErrTruncated)
 		}
 		model.Tensors = append(model.Tensors, tensor.Stored(info.Name, info.Type, info.Shape, d.file, next))
-		next = roundUp(end, align)
+		next = round.Up(end, align)
 	}
 	return model, checkUnique(model.Tensors)
 }
@@ -194,5 +195,3 @@ func alignment(metadata tensor.Metadata) (int64, error) {
 	}
 	return int64(align), nil
 }
-
-func roundUp(n, align int64) int64 { return (n + align - 1) / align * align }

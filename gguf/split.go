@@ -6,6 +6,7 @@ import (
 	"regexp"
 	"strings"
 
+	"github.com/ingot-build/ingot/internal/round"
 	"github.com/ingot-build/ingot/tensor"
 )
 
@@ -134,8 +135,8 @@ func fitting(tensors []tensor.Tensor, room, align int64) int {
 	var infos, data int64
 	for i, t := range tensors {
 		infos += int64(len(appendTensorInfo(nil, t, 0)))
-		data += roundUp(t.Bytes(), align)
-		if roundUp(infos, align)+data > room {
+		data += round.Up(t.Bytes(), align)
+		if round.Up(infos, align)+data > room {
 			return i
 		}
 	}

@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/ingot-build/ingot/internal/layout"
+	"github.com/ingot-build/ingot/internal/round"
 	"github.com/ingot-build/ingot/tensor"
 )
 
@@ -37,9 +38,9 @@ func Plan(model *tensor.Model) (*layout.File, error) {
 		}
 		header = appendTensorInfo(header, t, file.Size)
 		file.Offsets = append(file.Offsets, file.Size)
-		file.Size += roundUp(t.Bytes(), align)
+		file.Size += round.Up(t.Bytes(), align)
 	}
-	start := roundUp(int64(len(header)), align)
+	start := round.Up(int64(len(header)), align)
 	file.Header = append(header, make([]byte, start-int64(len(header)))...)
 	for i := range file.Offsets {
 		file.Offsets[i] += start

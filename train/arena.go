@@ -1,6 +1,9 @@
 package train
 
-import "github.com/ingot-build/ingot/engine/backend"
+import (
+	"github.com/ingot-build/ingot/engine/backend"
+	"github.com/ingot-build/ingot/internal/round"
+)
 
 // An arena hands out a step's matrices from slabs that later steps use again, so
 // that no step waits for the device's allocator.
@@ -19,11 +22,9 @@ const (
 	alignValues = 64
 )
 
-func roundUp(n, multiple int) int { return (n + multiple - 1) / multiple * multiple }
-
 // take returns a matrix that holds whatever was there before.
 func (a *arena) take(rows, cols int) backend.Matrix {
-	size := roundUp(rows*cols, alignValues)
+	size := round.Up(rows*cols, alignValues)
 	for a.slab < len(a.slabs) && a.used+size > a.slabs[a.slab].Cols {
 		a.arenaMark = arenaMark{slab: a.slab + 1}
 	}
@@ -63,5 +64,5 @@ func (a *arena) gather(src backend.Matrix, rows []int32) backend.Matrix {
 
 // takePadded is take with every row aligned.
 func (a *arena) takePadded(rows, cols int) backend.Matrix {
-	return a.take(rows, roundUp(cols, alignValues)).ColRange(0, cols)
+	return a.take(rows, round.Up(cols, alignValues)).ColRange(0, cols)
 }

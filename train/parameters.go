@@ -8,6 +8,7 @@ import (
 
 	"github.com/ingot-build/ingot/engine/backend"
 	"github.com/ingot-build/ingot/internal/parallel"
+	"github.com/ingot-build/ingot/internal/round"
 	"github.com/ingot-build/ingot/quantize"
 	"github.com/ingot-build/ingot/quantize/codec"
 	"github.com/ingot-build/ingot/tensor"
@@ -47,7 +48,7 @@ func parameterName(t tensor.Tensor) string {
 func trainable(model *tensor.Model, block int) (tensors []tensor.Tensor, values int) {
 	for _, t := range model.Tensors {
 		if in, _ := tensor.BlockOf(t.Name); in == block && strings.HasSuffix(t.Name, ".weight") && !slices.Contains(frozenInHead, parameterName(t)) {
-			tensors, values = append(tensors, t), values+roundUp(int(t.Values()), parameterRowValues)
+			tensors, values = append(tensors, t), values+round.Up(int(t.Values()), parameterRowValues)
 		}
 	}
 	return tensors, values
@@ -68,7 +69,7 @@ func (p *parameters) load(ctx context.Context, device backend.Backend, model *te
 		if err := uploadTensor(ctx, device, shaped(at.value), model, t.Name); err != nil {
 			return err
 		}
-		row += roundUp(int(t.Values()), parameterRowValues) / parameterRowValues
+		row += round.Blocks(int(t.Values()), parameterRowValues)
 	}
 	return nil
 }
@@ -86,7 +87,7 @@ func uploadTensor(ctx context.Context, device backend.Backend, dst backend.Matri
 	values := make([]float32, min(expertRows, jobRows*jobsAtOnce)*dst.Cols)
 	for first, n := 0, 0; first < dst.Rows; first += n {
 		n = min(jobRows*jobsAtOnce, expertRows-first%expertRows)
-		err := parallel.For(ctx, (n+jobRows-1)/jobRows, func(job int) error {
+		err := parallel.For(ctx, round.Blocks(n, jobRows), func(job int) error {
 			at := job * jobRows
 			return source.Read(int64(first+at), values[at*dst.Cols:min(at+jobRows, n)*dst.Cols])
 		})

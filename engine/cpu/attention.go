@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/ingot-build/ingot/engine/backend"
+	"github.com/ingot-build/ingot/internal/round"
 	"github.com/ingot-build/ingot/kernels/matrix"
 )
 
@@ -92,9 +93,9 @@ func (b *Backend) Attend(dst, qkv backend.Matrix, layer backend.Attention) {
 	}
 	b.computeRotations(a.Frequencies)
 	out, in := viewOf(dst), viewOf(qkv)
-	pieces := b.stretches(ceilDiv(attentionRows, a.Heads/a.KVHeads))
+	pieces := b.stretches(round.Blocks(attentionRows, a.Heads/a.KVHeads))
 	// While each span is one piece, no job reads what another stores.
-	storeFirst := slices.ContainsFunc(b.spans, func(span backend.Span) bool { return span.Rows > ceilDiv(attentionRows, a.Heads/a.KVHeads) })
+	storeFirst := slices.ContainsFunc(b.spans, func(span backend.Span) bool { return span.Rows > round.Blocks(attentionRows, a.Heads/a.KVHeads) })
 	if storeFirst {
 		b.pool.run(len(pieces)*a.KVHeads, func(w *worker, job int) {
 			b.store(w, a, in, pieces[job%len(pieces)], job/len(pieces))
@@ -113,7 +114,7 @@ func (b *Backend) Attend(dst, qkv backend.Matrix, layer backend.Attention) {
 
 func (b *Backend) hasPages(a *attention) bool {
 	for _, span := range b.spans {
-		needed := ceilDiv(span.Position+span.Rows, pageTokens)
+		needed := round.Blocks(span.Position+span.Rows, pageTokens)
 		if len(span.Pages) < needed || slices.ContainsFunc(span.Pages[:needed], func(page int32) bool { return page < 0 || int(page) >= a.pages }) {
 			b.fail(fmt.Errorf("%d positions need %d of the cache's %d pages, and have %v", span.Position+span.Rows, needed, a.pages, span.Pages))
 		}
@@ -159,7 +160,7 @@ func (b *Backend) attend(w *worker, a *attention, out, in view, s stretch, head 
 	size, sharing := a.HeadSize, a.Heads/a.KVHeads
 	rows, seen, queryCols := s.rows*sharing, s.position+s.rows, a.QueryCols()/a.Heads
 	vectors := matrix.Rows{Values: w.floats[0].take(rows * size), Stride: size}
-	scores := w.rows(1, rows, roundUp(seen, pageTokens))
+	scores := w.rows(1, rows, round.Up(seen, pageTokens))
 	totals := w.floats[2].take(rows)
 	query := func(i int) []float32 { return in.row(s.row + i/sharing)[(head*sharing+i%sharing)*queryCols:] }
 
@@ -170,7 +171,7 @@ func (b *Backend) attend(w *worker, a *attention, out, in view, s stretch, head 
 	factor := float32(1 / math.Sqrt(float64(size)))
 	for i := range rows {
 		row, visible := scores.From(i, 0).Values, s.position+i/sharing+1
-		padded := row[:roundUp(visible, rowPadding)]
+		padded := row[:round.Up(visible, rowPadding)]
 		for j := visible; j < len(padded); j++ {
 			padded[j] = minusInfinity
 		}
@@ -189,7 +190,7 @@ func (b *Backend) attend(w *worker, a *attention, out, in view, s stretch, head 
 
 func (b *Backend) scoreKeys(scores, queries matrix.Rows, rows int, a *attention, s stretch, head int) {
 	seen := s.position + s.rows
-	pages := s.pages[:ceilDiv(seen, pageTokens)]
+	pages := s.pages[:round.Blocks(seen, pageTokens)]
 	for i, page := range pages {
 		at, next := a.keysAt(page, head), a.valuesAt(pages[0], head)
 		if i+1 < len(pages) {
@@ -204,7 +205,7 @@ func (b *Backend) scoreKeys(scores, queries matrix.Rows, rows int, a *attention,
 
 func (b *Backend) mixValues(sums, weights matrix.Rows, rows int, a *attention, s stretch, head int) {
 	seen := s.position + s.rows
-	pages := s.pages[:ceilDiv(seen, pageTokens)]
+	pages := s.pages[:round.Blocks(seen, pageTokens)]
 	for i, page := range pages {
 		at, next := a.valuesAt(page, head), a.keysAt(pages[0], head+1)
 		if i+1 < len(pages) {

@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/ingot-build/ingot/engine/backend"
+	"github.com/ingot-build/ingot/internal/round"
 	"github.com/ingot-build/ingot/kernels/matrix"
 	"github.com/ingot-build/ingot/quantize/codec"
 	"github.com/ingot-build/ingot/tensor"
@@ -92,7 +93,7 @@ func BenchmarkGemm(b *testing.B) {
 func spansAt(streams, position, rows int) (spans []backend.Span, pages int) {
 	for i := range int32(streams) {
 		span := backend.Span{Position: position, Rows: rows, Load: i, Store: []int32{i}}
-		for range ceilDiv(position+rows, pageTokens) {
+		for range round.Blocks(position+rows, pageTokens) {
 			span.Pages, pages = append(span.Pages, int32(pages)), pages+1
 		}
 		spans = append(spans, span)

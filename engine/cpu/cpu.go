@@ -85,7 +85,3 @@ func (b *Backend) hasShape(what string, m backend.Matrix, rows, cols int) bool {
 	}
 	return b.err == nil
 }
-
-func ceilDiv(n, size int) int { return (n + size - 1) / size }
-
-func roundUp(n, size int) int { return ceilDiv(n, size) * size }

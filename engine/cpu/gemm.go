@@ -2,6 +2,7 @@ package cpu
 
 import (
 	"github.com/ingot-build/ingot/engine/backend"
+	"github.com/ingot-build/ingot/internal/round"
 	"github.com/ingot-build/ingot/kernels/matrix"
 )
 
@@ -23,13 +24,13 @@ func (b *Backend) Gemm(p backend.Product) {
 		!b.hasShape("B", transposedIf(p.B, p.TransposeB), depth, cols) || rows == 0 {
 		return
 	}
-	across := ceilDiv(cols, gemmCols)
-	down := ceilDiv(rows, gemmRows)
+	across := round.Blocks(cols, gemmCols)
+	down := round.Blocks(rows, gemmRows)
 	for threads := len(b.pool.workers); across*down%threads != 0 && across*down < 4*threads && rows/down > 48; {
 		down++
 	}
-	height := roundUp(ceilDiv(rows, down), 6)
-	b.pool.run(ceilDiv(rows, height)*across, func(w *worker, job int) {
+	height := round.Up(round.Blocks(rows, down), 6)
+	b.pool.run(round.Blocks(rows, height)*across, func(w *worker, job int) {
 		row, col := job/across*height, job%across*gemmCols
 		b.gemmBlock(w, &p, block{row, col, min(height, rows-row), min(gemmCols, cols-col)}, depth)
 	})
@@ -96,7 +97,7 @@ func (b *Backend) pack(w *worker, dst matrix.Rows, m operand, at block) (depth i
 	src, depthIsAlongRows := m.From(at.row, at.col), m.isLeft != m.transposed
 	switch {
 	case m.element == matrix.Coarse && m.transposed:
-		pairs := w.rows(3, at.rows, roundUp(at.cols, 16))
+		pairs := w.rows(3, at.rows, round.Up(at.cols, 16))
 		src, at = pairs, b.pair(w, pairs, src, at, depthIsAlongRows)
 	case m.element == matrix.Coarse:
 		at = b.pair(w, dst, src, at, depthIsAlongRows)
@@ -128,15 +129,15 @@ func (b *Backend) pair(w *worker, dst, src matrix.Rows, size block, along bool) 
 		return values
 	}
 	if along {
-		width := roundUp(size.cols, 32)
+		width := round.Up(size.cols, 32)
 		for row := range size.rows {
 			b.kernels.PairAlong(dst.Values[row*dst.Stride:][:width/2], padded(row, width))
 		}
-		return block{rows: size.rows, cols: ceilDiv(size.cols, 2)}
+		return block{rows: size.rows, cols: round.Blocks(size.cols, 2)}
 	}
-	width := roundUp(size.cols, 16)
+	width := round.Up(size.cols, 16)
 	for row := 0; row < size.rows; row += 2 {
 		b.kernels.PairAcross(dst.Values[row/2*dst.Stride:][:width], padded(row, width), padded(row+1, width))
 	}
-	return block{rows: ceilDiv(size.rows, 2), cols: size.cols}
+	return block{rows: round.Blocks(size.rows, 2), cols: size.cols}
 }

@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/ingot-build/ingot/engine/backend"
+	"github.com/ingot-build/ingot/internal/round"
 	"github.com/ingot-build/ingot/kernels/matrix"
 )
 
@@ -40,8 +41,8 @@ type group struct{ expert, first, rows int }
 
 // addGroups splits rows evenly into groups.
 func (p *product) addGroups(expert, first, rows int) {
-	for n := ceilDiv(rows, groupRows); n > 0; n-- {
-		size := ceilDiv(rows, n)
+	for n := round.Blocks(rows, groupRows); n > 0; n-- {
+		size := round.Blocks(rows, n)
 		p.groups = append(p.groups, group{expert, first, size})
 		first, rows = first+size, rows-size
 	}
@@ -120,12 +121,12 @@ func (b *Backend) multiply(p *product, dst backend.Matrix, in backend.Input) {
 	}
 	jobs := 0
 	for i := range p.weights.parts {
-		jobs += ceilDiv(p.weights.parts[i].outputs, width)
+		jobs += round.Blocks(p.weights.parts[i].outputs, width)
 	}
 	b.pool.run(len(p.groups)*jobs, func(w *worker, job int) {
 		g, i := p.groups[job/jobs], 0
 		for job %= jobs; job*width >= p.weights.parts[i].outputs; i++ {
-			job -= ceilDiv(p.weights.parts[i].outputs, width)
+			job -= round.Blocks(p.weights.parts[i].outputs, width)
 		}
 		part := &p.weights.parts[i]
 		b.multiplyColumns(w, p, g, part, job*width, min(width, part.outputs-job*width))
@@ -167,7 +168,7 @@ func (b *Backend) prepare(p *product, in *input, rows, sharing int) {
 
 // multiplyColumns computes n of a part's outputs, from first on, for one group.
 func (b *Backend) multiplyColumns(w *worker, p *product, g group, part *part, first, n int) {
-	sums := w.rows(0, g.rows, roundUp(n, part.lanes))
+	sums := w.rows(0, g.rows, round.Up(n, part.lanes))
 	if part.layout == nil {
 		b.sumFloats(sums, p, g, part, first, n)
 	} else {

@@ -5,6 +5,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/ingot-build/ingot/internal/round"
 	"github.com/ingot-build/ingot/kernels/matrix"
 )
 
@@ -91,8 +92,8 @@ func (p *pool) run(n int, job func(w *worker, i int)) {
 // enough to be worth sharing.
 func (p *pool) runRows(rows, cols int, job func(w *worker, row int)) {
 	const jobValues = 8192
-	step := ceilDiv(jobValues, max(cols, 1))
-	p.run(ceilDiv(rows, step), func(w *worker, i int) {
+	step := round.Blocks(jobValues, max(cols, 1))
+	p.run(round.Blocks(rows, step), func(w *worker, i int) {
 		for row := i * step; row < min((i+1)*step, rows); row++ {
 			job(w, row)
 		}

@@ -8,6 +8,8 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/ingot-build/ingot/internal/round"
 )
 
 // reserve maps large allocations itself: freeing them then takes effect at once,
@@ -18,7 +20,7 @@ func reserve(size int) (memory []byte, release func() error, err error) {
 		return aligned[byte](size), nil, nil
 	}
 	// The kernel aligns mappings of whole huge pages.
-	mapped, err := unix.Mmap(-1, 0, roundUp(size, hugePage), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANON)
+	mapped, err := unix.Mmap(-1, 0, round.Up(size, hugePage), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANON)
 	if err != nil {
 		return nil, nil, err
 	}

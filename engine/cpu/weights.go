@@ -7,6 +7,7 @@ import (
 	"sync"
 
 	"github.com/ingot-build/ingot/engine/backend"
+	"github.com/ingot-build/ingot/internal/round"
 	"github.com/ingot-build/ingot/kernels/matrix"
 	"github.com/ingot-build/ingot/quantize/codec"
 	"github.com/ingot-build/ingot/tensor"
@@ -58,7 +59,7 @@ func (b *Backend) NewWeights(parts ...backend.Part) backend.Weights {
 }
 
 func (w *weights) partBytes(i int) int {
-	return roundUp(w.experts*w.parts[i].panels*w.parts[i].panelBytes, cacheLine)
+	return round.Up(w.experts*w.parts[i].panels*w.parts[i].panelBytes, cacheLine)
 }
 
 func (b *Backend) addPart(w *weights, source backend.Part) error {
@@ -81,7 +82,7 @@ func (b *Backend) addPart(w *weights, source backend.Part) error {
 		return errors.New("its scale or bias has the wrong length")
 	}
 	factor := b.chooseLayout(&p, source.Type, inputs)
-	p.panels = ceilDiv(p.outputs, p.lanes)
+	p.panels = round.Blocks(p.outputs, p.lanes)
 	p.scales = slices.Repeat([]float32{factor}, experts)
 	for i := 0; len(source.Scale) > 0 && i < experts; i++ {
 		p.scales[i] *= source.Scale[i%len(source.Scale)]
@@ -118,7 +119,7 @@ func (b *Backend) chooseLayout(p *part, typ tensor.Type, inputs int) (factor flo
 // load reads and repacks a part, some panels to a job.
 func (b *Backend) load(p *part, experts int, source tensor.Tensor) error {
 	const jobRows = 64
-	rowBytes, jobs := int(source.RowBytes()), ceilDiv(p.outputs, jobRows)
+	rowBytes, jobs := int(source.RowBytes()), round.Blocks(p.outputs, jobRows)
 	var failure error
 	var once sync.Once
 	b.pool.run(experts*jobs, func(w *worker, job int) {

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/ingot-build/ingot/engine/backend"
+	"github.com/ingot-build/ingot/internal/round"
 	gpu "github.com/ingot-build/ingot/kernels/cuda"
 )
 
@@ -66,7 +67,7 @@ func (b *Backend) SetBatch(spans []backend.Span) {
 	const spanWords = 8 // the size of batch.cuh's Span
 	table, rowsBefore := append(b.batch.table[:0], make([]int32, spanWords*shape.spans+shape.rows)...), 0
 	for i, span := range sorted {
-		pages := span.Pages[:min(len(span.Pages), ceilDiv(span.Position+span.Rows, backend.PageTokens))]
+		pages := span.Pages[:min(len(span.Pages), round.Blocks(span.Position+span.Rows, backend.PageTokens))]
 		copy(table[spanWords*i:], []int32{
 			int32(span.firstRow), int32(span.Rows), int32(span.Position), int32(len(table)),
 			span.Load, int32(len(table) + len(pages)), int32(len(span.Store)), int32(rowsBefore),

@@ -117,7 +117,3 @@ func (b *Backend) launch(kernel string, grid gpu.Grid, args ...any) {
 	b.justPacked = packKey{}
 	b.err = b.device.Launch(kernel, grid, args...)
 }
-
-func ceilDiv(a, b int) int { return (a + b - 1) / b }
-
-func roundUp(a, b int) int { return ceilDiv(a, b) * b }

@@ -2,6 +2,7 @@ package cuda
 
 import (
 	"github.com/ingot-build/ingot/engine/backend"
+	"github.com/ingot-build/ingot/internal/round"
 	gpu "github.com/ingot-build/ingot/kernels/cuda"
 )
 
@@ -10,7 +11,7 @@ const thinChoices = 128
 
 // Route keeps each row's largest logits.
 func (b *Backend) Route(experts, shares, logits backend.Matrix) {
-	b.launch("experts.route", gpu.Grid{X: ceilDiv(logits.Rows, 4), Threads: 128}, experts, shares, logits)
+	b.launch("experts.route", gpu.Grid{X: round.Blocks(logits.Rows, 4), Threads: 128}, experts, shares, logits)
 }
 
 // MatMulExperts multiplies each choice by its expert's matrices.
@@ -48,5 +49,5 @@ func (b *Backend) MatMulExperts(dst backend.Matrix, in backend.Input, stack back
 
 // Mix adds the choices' outputs, and the shared expert's, to dst.
 func (b *Backend) Mix(dst, outputs, shares, shared, sharedGate backend.Matrix) {
-	b.launch("experts.mix", gpu.Grid{X: dst.Rows, Y: ceilDiv(dst.Cols, 256), Threads: 256}, dst, outputs, shares, shared, sharedGate)
+	b.launch("experts.mix", gpu.Grid{X: dst.Rows, Y: round.Blocks(dst.Cols, 256), Threads: 256}, dst, outputs, shares, shared, sharedGate)
 }

@@ -4,6 +4,7 @@ import (
 	"strconv"
 
 	"github.com/ingot-build/ingot/engine/backend"
+	"github.com/ingot-build/ingot/internal/round"
 	gpu "github.com/ingot-build/ingot/kernels/cuda"
 )
 
@@ -48,7 +49,7 @@ func (o operand) cut(n int, summed bool) (first, second operand) {
 }
 
 func (o operand) blocks() (rows, cols int) {
-	return ceilDiv(o.Rows, blockSide), ceilDiv(o.Cols, blockSide)
+	return round.Blocks(o.Rows, blockSide), round.Blocks(o.Cols, blockSide)
 }
 
 func (o operand) packedBytes() int {
@@ -107,7 +108,7 @@ func (b *Backend) Gemm(p backend.Product) {
 
 // gemmInParts halves a product until it is within the limits.
 func (b *Backend) gemmInParts(p backend.Product, left, right operand) {
-	half := func(n int) int { return roundUp(n/2, 256) }
+	half := func(n int) int { return round.Up(n/2, 256) }
 	depth, rest := left.depth(), p
 	leftLarge, rightLarge := left.packedBytes() > packedLimit, p.Version == 0 && right.packedBytes() > packedLimit
 	restLeft, restRight := left, right
@@ -134,7 +135,7 @@ func (b *Backend) gemmInParts(p backend.Product, left, right operand) {
 
 func (b *Backend) gemmWhole(p backend.Product, left, right operand) {
 	g := gemm{dst: viewOf(p.C), add: flag(p.Beta != 0), alpha: p.Alpha}
-	g.steps, g.terms = int32(ceilDiv(left.depth(), blockSide)), int32(2*left.planes-1)
+	g.steps, g.terms = int32(round.Blocks(left.depth(), blockSide)), int32(2*left.planes-1)
 	var packLeft, packRight packing
 	leftKey, rightKey := packKey{left.Matrix, left.planes}, packKey{right.Matrix, right.planes}
 	g.a, packLeft = left.at(b.reserve(&b.inputs, left.packedBytes()), b.justPacked == leftKey)
@@ -166,8 +167,8 @@ func (b *Backend) gemmWidth(c backend.Matrix) (best, bestTiles int) {
 	const overhead = 56
 	least := 0
 	for width := 2 * b.widest(); width >= blockSide; width /= 2 {
-		tiles := ceilDiv(c.Rows, gemmTileRows) * ceilDiv(c.Cols, width)
-		if cost := ceilDiv(tiles, b.device.Processors) * (width + overhead); best == 0 || cost < least {
+		tiles := round.Blocks(c.Rows, gemmTileRows) * round.Blocks(c.Cols, width)
+		if cost := round.Blocks(tiles, b.device.Processors) * (width + overhead); best == 0 || cost < least {
 			best, bestTiles, least = width, tiles, cost
 		}
 	}

@@ -4,6 +4,7 @@ import (
 	"math/bits"
 
 	"github.com/ingot-build/ingot/engine/backend"
+	"github.com/ingot-build/ingot/internal/round"
 	gpu "github.com/ingot-build/ingot/kernels/cuda"
 )
 
@@ -34,7 +35,7 @@ type product struct {
 
 // rowThreads gives a thread to every 16 values. It fixes the order of a norm's sum,
 // so it depends on nothing else.
-func rowThreads(cols int) int { return min(max(roundUp(ceilDiv(cols, 16), 32), 32), 1024) }
+func rowThreads(cols int) int { return min(max(round.Up(round.Blocks(cols, 16), 32), 32), 1024) }
 
 // Evaluate writes an input's values.
 func (b *Backend) Evaluate(dst backend.Matrix, in backend.Input) {
@@ -63,7 +64,7 @@ func (b *Backend) multiply(p product, in backend.Input, w *weights) {
 		b.launchThin(p, w, 1)
 		return
 	}
-	p.slots = int32(roundUp(rows, b.widest()))
+	p.slots = int32(round.Up(rows, b.widest()))
 	b.prepare(&p, in, 0, 1)
 	for _, s := range w.segments {
 		b.multiplyWide(p.by(w, s), s.form)
@@ -73,7 +74,7 @@ func (b *Backend) multiply(p product, in backend.Input, w *weights) {
 // prepare converts each row of in, repeats times, for the thin kernel or into p's slots.
 func (b *Backend) prepare(p *product, in backend.Input, slotOf gpu.Pointer, repeats int) {
 	slots := max(int(p.slots), in.X.Rows)
-	p.inputs = b.reserve(&b.inputs, 2*slots*roundUp(in.X.Cols, stepCols))
+	p.inputs = b.reserve(&b.inputs, 2*slots*round.Up(in.X.Cols, stepCols))
 	p.inputScales = b.reserve(&b.scales, 4*slots)
 	source := input{viewOf(b.aligned(in.X, 0)), viewOf(b.aligned(in.Norm, 1)), viewOf(b.aligned(in.Up, 2)), in.Epsilon}
 	b.launch("prepare.prepare", gpu.Grid{X: in.X.Rows * repeats, Threads: rowThreads(in.X.Cols)},
@@ -84,7 +85,7 @@ func (b *Backend) prepare(p *product, in backend.Input, slotOf gpu.Pointer, repe
 // they depend on the length of a row alone.
 func (p product) by(w *weights, s *segment) product {
 	p.weights, p.infos, p.bands = s.data, s.infos, int32(s.bands())
-	p.steps, p.sliceSteps = int32(w.steps), int32(max(ceilDiv(w.steps, 8), 2))
+	p.steps, p.sliceSteps = int32(w.steps), int32(max(round.Blocks(w.steps, 8), 2))
 	return p
 }
 
@@ -96,11 +97,11 @@ func (b *Backend) launchThin(p product, w *weights, groups int) {
 	b.lastWeights = w
 	for i, s := range w.segments {
 		p := p.by(w, s)
-		p.sliceBits = int32(bits.Len(uint(ceilDiv(w.steps, int(p.sliceSteps)) - 1)))
+		p.sliceBits = int32(bits.Len(uint(round.Blocks(w.steps, int(p.sliceSteps)) - 1)))
 		// Two blocks to a processor keep memory busy. Their rounds start whole bands apart.
 		bandBlocks := 1 << p.sliceBits
-		rounds := ceilDiv(s.bands(), max(2*b.device.Processors/groups/bandBlocks, 1))
-		blocks := ceilDiv(s.bands(), rounds) * bandBlocks
+		rounds := round.Blocks(s.bands(), max(2*b.device.Processors/groups/bandBlocks, 1))
+		blocks := round.Blocks(s.bands(), rounds) * bandBlocks
 		if next := w.following; i == len(w.segments)-1 && next != nil && next.matrices == 1 && next.live() {
 			p.following, p.followingBytes = next.address, int32(min(min(next.size, followingBytes)/(groups*blocks), 64<<10)&^127)
 		}

@@ -6,6 +6,7 @@ import (
 	"github.com/dustin/go-humanize"
 
 	"github.com/ingot-build/ingot/engine/backend"
+	"github.com/ingot-build/ingot/internal/round"
 	gpu "github.com/ingot-build/ingot/kernels/cuda"
 )
 
@@ -58,7 +59,7 @@ func (b *Backend) reserve(s *scratch, size int) gpu.Pointer {
 		if s.buffer != nil {
 			s.Free()
 		}
-		s.buffer = b.allocate(roundUp(size+size/8+1, 1<<16))
+		s.buffer = b.allocate(round.Up(size+size/8+1, 1<<16))
 	}
 	return s.address
 }
@@ -85,7 +86,7 @@ func (b *Backend) putAll(get func(size int) gpu.Pointer, parts ...[]byte) []gpu.
 	addresses := make([]gpu.Pointer, len(parts))
 	for i, part := range parts {
 		addresses[i] = gpu.Pointer(len(all))
-		all = append(append(all, part...), make([]byte, roundUp(len(part), alignment)-len(part))...)
+		all = append(append(all, part...), make([]byte, round.Up(len(part), alignment)-len(part))...)
 	}
 	base := b.put(get(len(all)), all)
 	for i, part := range parts {
@@ -109,7 +110,7 @@ func (b *Backend) newLayerMemory(size int, constants ...[]float32) (memory *buff
 		parts[i] = gpu.Bytes(values)
 	}
 	addresses = b.putAll(func(used int) gpu.Pointer {
-		memory = b.allocate(roundUp(used, 512) + size)
+		memory = b.allocate(round.Up(used, 512) + size)
 		return memory.address
 	}, parts...)
 	return memory, addresses, memory.address.Add(memory.size - size)
@@ -169,7 +170,7 @@ func (b *Backend) Copy(dst backend.Matrix, to []int32, src backend.Matrix, from 
 		rows = min(dst.Rows, src.Rows)
 	}
 	lists := b.putLists(gpu.Bytes(to), gpu.Bytes(from))
-	b.launch("prepare.copy", gpu.Grid{X: rows, Y: min(ceilDiv(dst.Cols, 1024), 1024), Threads: 256}, dst, lists[0], src, lists[1])
+	b.launch("prepare.copy", gpu.Grid{X: rows, Y: min(round.Blocks(dst.Cols, 1024), 1024), Threads: 256}, dst, lists[0], src, lists[1])
 }
 
 // standIn returns m if kernels can use it 16 bytes at a time, and otherwise the
@@ -178,7 +179,7 @@ func (b *Backend) standIn(m backend.Matrix, i int) backend.Matrix {
 	if m.Offset%4 == 0 && m.Stride%4 == 0 {
 		return m
 	}
-	return b.scratchMatrix(&b.stand[i], m.Rows, m.Cols, roundUp(m.Cols, 4))
+	return b.scratchMatrix(&b.stand[i], m.Rows, m.Cols, round.Up(m.Cols, 4))
 }
 
 // aligned is standIn for a matrix that is read.

@@ -6,6 +6,7 @@ import (
 	"strconv"
 
 	"github.com/ingot-build/ingot/engine/backend"
+	"github.com/ingot-build/ingot/internal/round"
 	gpu "github.com/ingot-build/ingot/kernels/cuda"
 )
 
@@ -84,7 +85,7 @@ func (b *Backend) Attend(dst, qkv backend.Matrix, layer backend.Attention) {
 		queries, partials := b.reserve(&b.inputs, 2*shape.rows*heads*a.headSize), b.reserve(&b.operand, splits*partialBytes)
 		work := attentionWork{viewOf(dst), viewOf(qkv), queries, partials, flag(splits > 1)}
 		launch := func(entry string, grid gpu.Grid) { b.launch(a.file+entry, grid, work, a.layer, b.batch.view(few)) }
-		launch(".store", gpu.Grid{X: shape.rows, Y: ceilDiv(heads+2*kvHeads, 4), Threads: 128})
+		launch(".store", gpu.Grid{X: shape.rows, Y: round.Blocks(heads+2*kvHeads, 4), Threads: 128})
 		launch(".attendFew", gpu.Grid{X: few * kvHeads, Y: splits, Threads: 128, SharedBytes: 2 * a.headSize * (fewQueries + 4*blockKeys)})
 		launch(".attend", gpu.Grid{X: tiles * kvHeads, Y: splits, Threads: 128, SharedBytes: 2 * a.headSize * (tileQueries + 4*blockKeys)})
 		if splits > 1 {
@@ -127,18 +128,18 @@ func (b *Backend) DeltaNet(dst, projected backend.Matrix, layer backend.DeltaNet
 			return
 		}
 		heads := 2*keyHeads + valueHeads
-		cols := roundUp(heads*backend.DeltaHeadSize+4*valueHeads, 32)
+		cols := round.Up(heads*backend.DeltaHeadSize+4*valueHeads, 32)
 		mixed := b.scratchMatrix(&b.operand, shape.rows, cols, cols)
-		b.launch("deltanet.convolve", gpu.Grid{X: shape.rows, Y: ceilDiv(heads, 8), Threads: 256}, mixed, projected, d, batch)
+		b.launch("deltanet.convolve", gpu.Grid{X: shape.rows, Y: round.Blocks(heads, 8), Threads: 256}, mixed, projected, d, batch)
 		sweeps := gpu.Grid{X: (shape.spans - short) * valueHeads * quarters, Threads: 128, SharedBytes: 2 * shortRows * tokenBytes}
 		b.launch("deltanet.sweep", b.spread(sweeps), dst, projected, d, batch, mixed)
-		b.launch("deltanet.normalize", gpu.Grid{X: shape.rows, Y: ceilDiv(valueHeads, 8), Threads: 256}, dst, projected, d, batch)
+		b.launch("deltanet.normalize", gpu.Grid{X: shape.rows, Y: round.Blocks(valueHeads, 8), Threads: 256}, dst, projected, d, batch)
 	})
 }
 
 // spread asks for so much shared memory that a small grid's blocks cannot crowd onto
 // the first processors that the kernel before leaves.
 func (b *Backend) spread(grid gpu.Grid) gpu.Grid {
-	grid.SharedBytes = max(grid.SharedBytes, b.device.SharedBytes/(ceilDiv(grid.X, b.device.Processors)+1)+1024)
+	grid.SharedBytes = max(grid.SharedBytes, b.device.SharedBytes/(round.Blocks(grid.X, b.device.Processors)+1)+1024)
 	return grid
 }

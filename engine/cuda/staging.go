@@ -5,6 +5,7 @@ import (
 	"errors"
 
 	"github.com/ingot-build/ingot/internal/parallel"
+	"github.com/ingot-build/ingot/internal/round"
 	gpu "github.com/ingot-build/ingot/kernels/cuda"
 )
 
@@ -50,7 +51,7 @@ func (b *Backend) putPinned(dst gpu.Pointer, count, itemBytes int, fill func(fir
 		return
 	}
 	run := max(fillBytes/itemBytes, 1)
-	b.err = parallel.For(context.Background(), ceilDiv(count, run), func(i int) error {
+	b.err = parallel.For(context.Background(), round.Blocks(count, run), func(i int) error {
 		return fill(i*run, pinned.memory[i*run*itemBytes:min((i+1)*run, count)*itemBytes])
 	})
 	if b.put(dst, pinned.memory[:size]); b.err == nil {

@@ -2,6 +2,7 @@ package cuda
 
 import (
 	"github.com/ingot-build/ingot/engine/backend"
+	"github.com/ingot-build/ingot/internal/round"
 	gpu "github.com/ingot-build/ingot/kernels/cuda"
 )
 
@@ -12,7 +13,7 @@ const warpsInBlock = 8
 func blockForEachRow(m backend.Matrix) gpu.Grid { return gpu.Grid{X: m.Rows, Threads: 256} }
 
 func warpForEach(n int) gpu.Grid {
-	return gpu.Grid{X: ceilDiv(n, warpsInBlock), Threads: 32 * warpsInBlock}
+	return gpu.Grid{X: round.Blocks(n, warpsInBlock), Threads: 32 * warpsInBlock}
 }
 
 // NormBackward implements backend.Trainer.

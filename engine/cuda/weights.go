@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/ingot-build/ingot/engine/backend"
+	"github.com/ingot-build/ingot/internal/round"
 	gpu "github.com/ingot-build/ingot/kernels/cuda"
 	"github.com/ingot-build/ingot/quantize/codec"
 	"github.com/ingot-build/ingot/tensor"
@@ -76,7 +77,7 @@ type segment struct {
 	data, infos gpu.Pointer
 }
 
-func (s *segment) bands() int { return ceilDiv(s.tiles, bandTiles) }
+func (s *segment) bands() int { return round.Blocks(s.tiles, bandTiles) }
 
 // A placement says where a part goes: its first tile, and its first output column.
 type placement struct {
@@ -87,7 +88,7 @@ type placement struct {
 
 // NewWeights loads matrices that take the same input as one.
 func (b *Backend) NewWeights(parts ...backend.Part) backend.Weights {
-	w := &weights{matrices: 1, steps: ceilDiv(int(parts[0].Cols()), stepCols)}
+	w := &weights{matrices: 1, steps: round.Blocks(int(parts[0].Cols()), stepCols)}
 	if len(parts[0].Shape) > 2 {
 		w.matrices = int(parts[0].Shape[0])
 		b.device.Prepare("experts")
@@ -130,7 +131,7 @@ func (w *weights) place(parts []backend.Part) (placements []placement, err error
 		}
 		s, rows := w.segments[i], int(part.RowCount())/w.matrices
 		placements = append(placements, placement{part, s, rows, s.tiles, column})
-		s.tiles, column = s.tiles+ceilDiv(rows, tileRows), column+rows
+		s.tiles, column = s.tiles+round.Blocks(rows, tileRows), column+rows
 	}
 	return placements, nil
 }
@@ -174,7 +175,7 @@ func (b *Backend) load(w *weights, p placement) {
 		for row := 0; row < p.rows && b.err == nil; row += runRows {
 			rows, matrices := min(runRows, p.rows-row), min(runMatrices, w.matrices-matrix)
 			data := b.stage(p.Slice(int64(matrix*p.rows+row), int64(matrices*rows)))
-			b.launch("repack.repack", gpu.Grid{X: ceilDiv(rows, tileRows), Y: matrices, Threads: 256},
+			b.launch("repack.repack", gpu.Grid{X: round.Blocks(rows, tileRows), Y: matrices, Threads: 256},
 				repackSource{data, int32(p.Type), int32(p.Type.BlockValues()), int32(p.Type.BlockBytes()), int32(p.Cols())},
 				p.formLayout,
 				repackTarget{
@@ -198,5 +199,5 @@ func (b *Backend) stage(t tensor.Tensor) gpu.Pointer {
 // WeightBytes is the GPU memory that a tensor takes, but for a little padding.
 func WeightBytes(t tensor.Tensor) int64 {
 	f := cmp.Or(forms[t.Type], halfForm)
-	return t.RowCount() * int64(ceilDiv(int(t.Cols()), stepCols)*f.stepBytes()/bandRows+rowInfoBytes)
+	return t.RowCount() * int64(round.Blocks(int(t.Cols()), stepCols)*f.stepBytes()/bandRows+rowInfoBytes)
 }

@@ -1,5 +1,7 @@
 package cuda
 
+import "github.com/ingot-build/ingot/internal/round"
+
 import gpu "github.com/ingot-build/ingot/kernels/cuda"
 
 // mediumWidth and widest are the numbers of rows that a block of the two wide kernels takes.
@@ -22,12 +24,12 @@ const launchCycles = 3000
 func (b *Backend) cycles(p product, rows int, c wideChoice) int {
 	const mediumStep, wideStep, valuesPerCycle = 700, 1200, 300
 	bands := int(p.bands)
-	items, step := ceilDiv(ceilDiv(rows, c.width)*bands*c.apart, b.device.Processors), wideStep
+	items, step := round.Blocks(round.Blocks(rows, c.width)*bands*c.apart, b.device.Processors), wideStep
 	if c.width == mediumWidth {
 		step = mediumStep
 	}
 	// An item's start and end take about as long as two steps.
-	cycles := items * (ceilDiv(int(p.steps), c.apart) + 2) * step
+	cycles := items * (round.Blocks(int(p.steps), c.apart) + 2) * step
 	if c.apart > 1 {
 		cycles += launchCycles + c.apart*rows*bands*bandRows/valuesPerCycle
 	}
@@ -37,7 +39,7 @@ func (b *Backend) cycles(p product, rows int, c wideChoice) int {
 // choose returns the fastest choice for that many rows. If there are too few bands
 // to fill the GPU, blocks take single slices.
 func (b *Backend) choose(p product, rows int) (best wideChoice, least int) {
-	slices := ceilDiv(int(p.steps), int(p.sliceSteps))
+	slices := round.Blocks(int(p.steps), int(p.sliceSteps))
 	for _, c := range []wideChoice{{b.widest(), 1}, {mediumWidth, 1}, {b.widest(), slices}, {mediumWidth, slices}} {
 		if cycles := b.cycles(p, rows, c); best.width == 0 || cycles < least {
 			best, least = c, cycles
@@ -68,13 +70,13 @@ func (b *Backend) multiplyWide(p product, f *form) {
 func (b *Backend) launchChoice(p product, f *form, c wideChoice) {
 	rows := int(p.dst.rows)
 	if p.apart = int32(c.apart); c.apart == 1 {
-		b.launchWide(p, f, c.width, ceilDiv(rows, c.width))
+		b.launchWide(p, f, c.width, round.Blocks(rows, c.width))
 		return
 	}
 	cols := c.apart * int(p.bands) * bandRows
 	sums, plain := b.scratchMatrix(&b.operand, rows, cols, cols), p
 	plain.dst, plain.infos, plain.inputScales, plain.add = viewOf(sums), 0, 0, 0
-	b.launchWide(plain, f, c.width, ceilDiv(rows, c.width))
+	b.launchWide(plain, f, c.width, round.Blocks(rows, c.width))
 	b.launch("slices.add", gpu.Grid{X: rows, Y: int(p.bands), Threads: bandRows}, p, sums)
 }
 
