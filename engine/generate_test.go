@@ -6,7 +6,6 @@ import (
 	"math"
 	"math/rand/v2"
 	"slices"
-	"strings"
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
@@ -196,15 +195,6 @@ func TestOutputEndsWithTheContext(t *testing.T) {
 	}
 }
 
-func wantError(t *testing.T, err error, parts ...string) {
-	t.Helper()
-	for _, part := range parts {
-		if err == nil || !strings.Contains(err.Error(), part) {
-			t.Errorf("error is %v, want one with %q", err, part)
-		}
-	}
-}
-
 func TestBadRequestsAreRefusedByName(t *testing.T) {
 	e := enginetest.Load(t, enginetest.Model(t, "tiny-base"), "cpu")
 	for want, request := range map[string]engine.Request{
@@ -216,7 +206,7 @@ func TestBadRequestsAreRefusedByName(t *testing.T) {
 		"top-p is 2: use a number": {Prompt: []int32{1}, MaxTokens: 1, Sampling: engine.Sampling{TopP: 2}},
 	} {
 		request.Name = "prompts.jsonl:7"
-		wantError(t, e.Generate(t.Context(), engine.Job{Requests: []engine.Request{request}}), "prompts.jsonl:7", want)
+		fixture.WantError(t, e.Generate(t.Context(), engine.Job{Requests: []engine.Request{request}}), "prompts.jsonl:7", want)
 	}
 }
 

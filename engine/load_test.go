@@ -37,8 +37,9 @@ func TestBadModelsAreRefused(t *testing.T) {
 		"rope.freq_base is not a float32":         set("qwen35.rope.freq_base", 1e7),
 		"rope.scaling.factor is not a float32":    set("qwen35.rope.scaling.type", "linear"),
 		"head_count_kv is not one integer":        set("qwen35.attention.head_count_kv", []int32{1, 1}),
+		"no use for tensor blk.2.":                set("qwen35.nextn_predict_layers", uint32(3)),
 		"no rotary positions":                     set("qwen35.rope.dimension_count", uint32(0)),
-		"no use for tensor blk.4.":                set("qwen35.block_count", uint32(4)),
+		"no use for tensor blk.3.":                set("qwen35.block_count", uint32(4)),
 		"tensor blk.5.attn_q_norm.weight is miss": set("qwen35.block_count", uint32(1<<24)),
 		"no use for tensor blk.0.attn_norm.bias":  add("blk.0.attn_norm.bias", 256),
 		"no use for tensor token_embd.scale":      add("token_embd.scale", 1),
@@ -59,10 +60,10 @@ func TestBadModelsAreRefused(t *testing.T) {
 		model := good.Clone()
 		change(model)
 		_, err := engine.ReadGeometry(model)
-		wantError(t, err, want)
+		fixture.WantError(t, err, want)
 	}
 	_, err := engine.Load(t.Context(), &tensor.Model{}, engine.Options{Device: "cpu"})
-	wantError(t, err, `architecture is ""`)
+	fixture.WantError(t, err, `architecture is ""`)
 }
 
 func TestActivationScalesAreLeftAlone(t *testing.T) {
@@ -87,7 +88,7 @@ func TestALinearFactorNeedsNoType(t *testing.T) {
 func TestASlidingWindowEndsTheContext(t *testing.T) {
 	model := enginetest.Convert(t, synth.Must(t, "mistral", func(s *synth.Spec) { s.Config["sliding_window"] = 8 }))
 	job := engine.Job{Requests: []engine.Request{{Prompt: make([]int32, 9), MaxTokens: 1}}}
-	wantError(t, enginetest.Load(t, model, "cpu").Generate(t.Context(), job), "context of 8")
+	fixture.WantError(t, enginetest.Load(t, model, "cpu").Generate(t.Context(), job), "context of 8")
 }
 
 func TestBadHeadsAreRefused(t *testing.T) {
@@ -102,18 +103,18 @@ func TestBadHeadsAreRefused(t *testing.T) {
 		"unknown hidden-state convention":   {Draft: base, Hidden: "sideways"},
 	} {
 		_, err := e.LoadHead(options)
-		wantError(t, err, want)
+		fixture.WantError(t, err, want)
 	}
 }
 
 func TestDeviceNames(t *testing.T) {
 	for _, name := range []string{"gpu", "cuda:", "cuda:-1", "cpu:0"} {
 		_, err := engine.OpenDevice(name)
-		wantError(t, err, "unknown device")
+		fixture.WantError(t, err, "unknown device")
 	}
 	if count, _ := cuda.Count(); count == 0 {
 		_, err := engine.OpenDevice("cuda")
-		wantError(t, err, "no CUDA device", "--device cpu")
+		fixture.WantError(t, err, "no CUDA device", "--device cpu")
 		if engine.IsGPU(enginetest.Open(t, "auto")) {
 			t.Error("auto did not pick the CPU")
 		}
@@ -150,7 +151,7 @@ func TestBatchFollowsMemory(t *testing.T) {
 		t.Errorf("with 56 MiB: %d sequences, %v; want 2 to 20", sequences, err)
 	}
 	_, err := run(20 << 20)
-	wantError(t, err, "the model needs 41 MiB", "has 20 MiB")
+	fixture.WantError(t, err, "the model needs 41 MiB", "has 20 MiB")
 }
 
 func TestAHeadCountsAgainstTheBudget(t *testing.T) {
@@ -163,7 +164,7 @@ func TestAHeadCountsAgainstTheBudget(t *testing.T) {
 	job := engine.Job{Requests: []engine.Request{{Prompt: []int32{1}, MaxTokens: 2}}, Head: head}
 	complete(t, e, job)
 	job.K = 1
-	wantError(t, e.Generate(t.Context(), job), "the longest request needs")
+	fixture.WantError(t, e.Generate(t.Context(), job), "the longest request needs")
 }
 
 func TestOddSizesAreRefusedOrRun(t *testing.T) {

@@ -28,7 +28,7 @@ func (g *Geometry) checkTensors(model *tensor.Model) error {
 	_, heads := model.Blocks()
 	for _, t := range model.Tensors {
 		block, _ := tensor.BlockOf(t.Name)
-		inHead := block >= g.Blocks && block < g.Blocks+heads
+		inHead := g.HasHead && block >= g.Blocks && block < g.Blocks+heads
 		if !l.surveyed[t.Name] && !inHead && !activationScale.MatchString(t.Name) {
 			return fmt.Errorf("%w: its %s forward pass has no use for tensor %s, and would be wrong without it", ErrUnsupported, model.Architecture(), t.Name)
 		}

@@ -48,7 +48,7 @@ func TestBudget(t *testing.T) {
 		}
 	}
 	_, err := quantize.NewBudget(model, quantize.Options{}, quantize.Target{FileBytes: 5000})
-	wantError(t, err, "the narrowest types need")
+	fixture.WantError(t, err, "the narrowest types need")
 }
 
 func TestRuleFiles(t *testing.T) {
@@ -68,6 +68,6 @@ func TestRuleFiles(t *testing.T) {
 		"save it as UTF": []byte("caf\xE9=q8_0"),
 	} {
 		_, err := quantize.ReadRules(tensor.NewFile("types.txt", data))
-		wantError(t, err, message)
+		fixture.WantError(t, err, message)
 	}
 }

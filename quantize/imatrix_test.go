@@ -66,7 +66,7 @@ func TestBadImatrixFiles(t *testing.T) {
 		"bad.imatrix is not a":   []byte("version https://git-lfs.github.com/spec/v1\n"),
 	} {
 		_, err := quantize.ReadImatrix(tensor.NewFile("bad.imatrix", data))
-		wantError(t, err, message)
+		fixture.WantError(t, err, message)
 	}
 }
 
@@ -111,7 +111,7 @@ func TestImatrixWeighsTheSearch(t *testing.T) {
 func TestImatrixOfAnotherModel(t *testing.T) {
 	model := synthetic(t, "llama", nil)
 	_, err := quantize.New(model, quantize.Options{Type: "q4_0", Imatrix: smallImatrix})
-	wantError(t, err, `3 values for tensor "blk.0.attn_q.weight", which needs 256`)
+	fixture.WantError(t, err, `3 values for tensor "blk.0.attn_q.weight", which needs 256`)
 	_, err = quantize.New(model, quantize.Options{Type: "q4_0", Imatrix: &quantize.Imatrix{Entries: entries{"other": {}}}})
-	wantError(t, err, "names none of this model's tensors")
+	fixture.WantError(t, err, "names none of this model's tensors")
 }

@@ -80,13 +80,6 @@ func relativeError(got, want []float32, weights ...float32) float64 {
 	return math.Sqrt(missed / max(norm, 1e-300))
 }
 
-func wantError(t *testing.T, err error, text string) {
-	t.Helper()
-	if err == nil || !strings.Contains(err.Error(), text) {
-		t.Errorf("got error %v, want one with %q", err, text)
-	}
-}
-
 func TestReferenceEqualsLlamaQuantize(t *testing.T) {
 	for _, name := range []string{"tiny-base", "tiny-moe"} {
 		model, err := convert.Load(fixture.Folder(t, fixture.Checkpoint(t, name)), "")
@@ -161,7 +154,7 @@ func TestBadOptions(t *testing.T) {
 		"unknown engine":             {Type: "q8_0", Engine: "llama"},
 	} {
 		_, err := quantize.New(model, opts)
-		wantError(t, err, message)
+		fixture.WantError(t, err, message)
 	}
 }
 
@@ -232,7 +225,7 @@ func TestRequantizing(t *testing.T) {
 		t.Errorf("NVFP4 did not pass through: %s", diff)
 	}
 	_, err := quantize.New(scaled, quantize.Options{Type: "nvfp4", NoTensorScales: true})
-	wantError(t, err, "a tensor scale that this file cannot keep")
+	fixture.WantError(t, err, "a tensor scale that this file cannot keep")
 
 	folded := mustPlan(t, scaled, quantize.Options{Type: "q8_0", Requantize: true}).Model
 	if len(folded.Tensors) != len(source.Tensors) {
@@ -270,7 +263,7 @@ func TestNaNIsRefusedWithItsPosition(t *testing.T) {
 			rewrite(t, model, name, func(x []float32) { x[200] = float32(math.NaN()) })
 			w, _ := mustPlan(t, model, quantize.Options{Type: typ}).Model.Tensor(name)
 			_, err := w.ReadAll()
-			wantError(t, err, `"`+name+`" holds NaN at `+position)
+			fixture.WantError(t, err, `"`+name+`" holds NaN at `+position)
 		}
 	}
 }

@@ -178,7 +178,7 @@ func TestRefusalsLeaveEarlierFilesUntouched(t *testing.T) {
 		"{id: a, convert: {from: base}, file: small.gguf, sha256: '" + wrong + "'}":           "and the recipe expects 000",
 	} {
 		_, err := Build(t.Context(), w.recipe(stage), Options{Dir: w.path("out"), Device: "cpu"})
-		wantError(t, err, want)
+		fixture.WantError(t, err, want)
 		if diff := cmp.Diff(before, w.digests("out")); diff != "" {
 			t.Fatalf("%s: %s", stage, diff)
 		}
@@ -197,7 +197,7 @@ func TestOtherProgramsFilesAreNotReplaced(t *testing.T) {
 	for _, name := range []string{manifest.FileName, manifest.SumsName} {
 		w.write(name+"-out/"+name, `{"version": 1}`)
 		_, err := w.try(name+"-out", trunkStage, smallStage)
-		wantError(t, err, "not from ingot")
+		fixture.WantError(t, err, "not from ingot")
 	}
 }
 
@@ -209,7 +209,7 @@ func TestSpaceIsCheckedFirst(t *testing.T) {
 	builtinSources["huge"] = func() (input, error) { return input{Folder: huge}, nil }
 	defer delete(builtinSources, "huge")
 	_, err := Build(t.Context(), w.recipe("{id: a, convert: {from: 'builtin:huge'}, file: a.gguf}"), Options{Dir: w.path("out")})
-	wantError(t, err, "make room")
+	fixture.WantError(t, err, "make room")
 }
 
 func TestSourceThatChangesDuringTheBuild(t *testing.T) {
@@ -218,7 +218,7 @@ func TestSourceThatChangesDuringTheBuild(t *testing.T) {
 	fixture.Must(t, err)
 	w.flip("base/" + secondShard)
 	_, err = plan.Run(t.Context())
-	wantError(t, err, secondShard+" changed during the build")
+	fixture.WantError(t, err, secondShard+" changed during the build")
 	fixture.Must(t, plan.Close())
 }
 
@@ -229,7 +229,7 @@ func TestOneBuildAtATimeInAFolder(t *testing.T) {
 	options.Progress = func(string, string, int64, int64) {
 		once.Do(func() {
 			_, err := w.try("out", trunkStage, smallStage)
-			wantError(t, err, "another build is writing")
+			fixture.WantError(t, err, "another build is writing")
 		})
 	}
 	w.write("own.yaml", "{version: 1, name: own, stages: ["+trunkStage+", "+smallStage+"]}")
@@ -265,7 +265,7 @@ func TestManifestRebuildsWithoutStoring(t *testing.T) {
 	}
 	w.flip("out/probe.txt")
 	_, err := rebuild(t, want, w.dir, fixture.Folder(t, w.path("out")))
-	wantError(t, err, "probe.txt does not have the recorded sha256")
+	fixture.WantError(t, err, "probe.txt does not have the recorded sha256")
 }
 
 // The samples are never changed: they stand for files that users have stored.

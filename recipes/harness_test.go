@@ -138,13 +138,6 @@ func (w *workshop) flip(name string) {
 	settle()
 }
 
-func wantError(t testing.TB, err error, want string) {
-	t.Helper()
-	if err == nil || !strings.Contains(err.Error(), want) {
-		t.Errorf("got %v, want an error with %q", err, want)
-	}
-}
-
 // worked lists the stages that were not taken from the cache.
 func worked(result *Result) string {
 	var ids []string

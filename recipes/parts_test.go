@@ -65,20 +65,20 @@ func TestJoinedPartsEqualOneMachine(t *testing.T) {
 
 func TestJoinRefusals(t *testing.T) {
 	w := newCluster(t)
-	wantError(t, w.join(sharedStages...), "holds no parts")
+	fixture.WantError(t, w.join(sharedStages...), "holds no parts")
 	fixture.Must(t, w.part(Part{1, 2}, sharedStages...))
 	fixture.Must(t, w.part(Part{2, 2}, strings.Replace(sharedStages[0], "nvfp4", "q4_0", 1)))
-	wantError(t, w.join(sharedStages...), "run --part 2/2")
+	fixture.WantError(t, w.join(sharedStages...), "run --part 2/2")
 
 	fixture.Must(t, w.part(Part{2, 2}, sharedStages...))
 	files, err := filepath.Glob(filepath.Join(Part{1, 2}.Dir(w.path("out")), "*.gguf"))
 	fixture.Must(t, err)
 	w.flip(strings.TrimPrefix(files[1], w.dir))
-	wantError(t, w.join(sharedStages...), "run --part 1/2 again")
+	fixture.WantError(t, w.join(sharedStages...), "run --part 1/2 again")
 
 	fixture.Must(t, w.part(Part{1, 2}, sharedStages...))
 	w.flip("sharded/model-00007-of-00008.safetensors")
-	wantError(t, w.join(sharedStages...), "part 2/2 read another")
+	fixture.WantError(t, w.join(sharedStages...), "part 2/2 read another")
 
-	wantError(t, w.part(Part{1, 2}, "{id: probe, probe: {model: sharded}}"), "parts cannot share")
+	fixture.WantError(t, w.part(Part{1, 2}, "{id: probe, probe: {model: sharded}}"), "parts cannot share")
 }

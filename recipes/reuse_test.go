@@ -63,7 +63,7 @@ func TestFailedBuildShipsNothingAndGoesOn(t *testing.T) {
 	before := w.digests("out")
 	heal := failProbes(t)
 	_, err := w.try("out", trunkStage, smallStage, probeStage)
-	wantError(t, err, "stage probe: the probe failed")
+	fixture.WantError(t, err, "stage probe: the probe failed")
 	after := w.digests("out")
 	maps.DeleteFunc(after, func(name, _ string) bool { return strings.HasPrefix(name, stagingName) })
 	if diff := cmp.Diff(before, after); diff != "" {
@@ -89,7 +89,7 @@ func TestStageBesideHashingStillResumesAndIsCached(t *testing.T) {
 	}
 	heal := failProbes(t)
 	_, err := w.try("out", stage)
-	wantError(t, err, "the probe failed")
+	fixture.WantError(t, err, "the probe failed")
 	heal()
 	touch()
 	first := w.build("out", stage)

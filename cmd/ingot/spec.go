@@ -22,7 +22,7 @@ func init() {
 		ArgsUsage: "MODEL",
 		Flags: slices.Concat(headFlags(), []cli.Flag{
 			&cli.StringFlag{Name: "k", Usage: "draft `K` tokens a step; a list such as 1,3", DefaultText: "1 to 8"},
-			&cli.StringFlag{Name: "prompts", TakesFile: true, Usage: "read prompts from `SRC`", DefaultText: "the built-in pack"},
+			&cli.StringSliceFlag{Name: "prompts", TakesFile: true, Usage: "read prompts from `SRC`; may be repeated", DefaultText: "builtin:mixed"},
 			&cli.IntFlag{Name: "count", Usage: "run `N` prompts, templated and raw in turn", DefaultText: "4"},
 			&cli.IntFlag{Name: "max-tokens", Usage: "end each answer after `N` tokens", DefaultText: "32"},
 			&cli.Float64Flag{Name: "min-acceptance", Usage: "call a head dead under this `SHARE` of first drafts", DefaultText: "0.1"},
@@ -37,15 +37,24 @@ func init() {
 	})
 }
 
+func readPrompts(c *cli.Context, spec string) (prompts []corpus.Prompt, err error) {
+	if ref, err := source.Parse(spec); err == nil && ref.Builtin != "" {
+		return corpus.Builtin(ref.Builtin)
+	}
+	err = withSource(c, spec, func(s *source.Source) (err error) {
+		prompts, err = corpus.ReadPrompts(s, s.File)
+		return err
+	})
+	return prompts, err
+}
+
 func runGate(c *cli.Context, subject gate.Subject) error {
-	if spec := c.String("prompts"); spec != "" {
-		err := withSource(c, spec, func(s *source.Source) (err error) {
-			subject.Prompts, err = corpus.ReadPrompts(s, s.File)
-			return err
-		})
+	for _, spec := range c.StringSlice("prompts") {
+		prompts, err := readPrompts(c, spec)
 		if err != nil {
 			return err
 		}
+		subject.Prompts = append(subject.Prompts, prompts...)
 	}
 	settings := gate.Settings{
 		Count: c.Int("count"), MaxTokens: c.Int("max-tokens"), Hidden: hiddenOf(c),
