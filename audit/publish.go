@@ -18,6 +18,8 @@ type PublishOptions struct {
 	Message    string
 	// Public applies to a repository that does not exist yet.
 	Public bool
+	// WithPrompts allows files that quote prompts other than the built-in ones.
+	WithPrompts bool
 	// DryRun verifies and lists, and makes no request.
 	DryRun   bool
 	Progress Progress
@@ -51,7 +53,7 @@ func Publish(ctx context.Context, path string, opts PublishOptions) (*Published,
 		return nil, err
 	}
 	published := &Published{URL: client.URL(repo)}
-	if err := published.choose(ctx, folder, manifest.VerifyOptions{Progress: opts.Progress.hashing}); err != nil {
+	if err := published.choose(ctx, folder, opts); err != nil {
 		return nil, fmt.Errorf("nothing was uploaded: %w", err)
 	}
 	if opts.DryRun {
@@ -72,7 +74,23 @@ func Publish(ctx context.Context, path string, opts PublishOptions) (*Published,
 	return published, err
 }
 
-func (p *Published) choose(ctx context.Context, folder *localFolder, opts manifest.VerifyOptions) error {
+// quotedPrompts finds a corpus that was generated from prompts that may be private, as a Hub dataset's may.
+func quotedPrompts(m *manifest.Manifest) (file, source string) {
+	for _, output := range m.Outputs {
+		stage, _ := m.Stage(output.Stage)
+		if stage.Kind != "corpus" && !strings.HasSuffix(output.Name, ".jsonl") {
+			continue
+		}
+		for _, input := range stage.Inputs {
+			if strings.HasPrefix(input.Param, "prompts") && !strings.HasPrefix(input.Source, "builtin:") {
+				return output.Name, cmp.Or(input.Source, "stage "+input.Stage)
+			}
+		}
+	}
+	return "", ""
+}
+
+func (p *Published) choose(ctx context.Context, folder *localFolder, opts PublishOptions) error {
 	if folder.file != "" {
 		return fmt.Errorf("%s is a file: publish the folder that holds it and its receipts", folder.file)
 	}
@@ -80,7 +98,13 @@ func (p *Published) choose(ctx context.Context, folder *localFolder, opts manife
 	if err != nil {
 		return err
 	}
-	findings, files, err := receipts.Verify(ctx, opts)
+	for _, m := range receipts.Manifests {
+		if file, prompts := quotedPrompts(m.Manifest); file != "" && !opts.WithPrompts {
+			return fmt.Errorf("%s quotes the prompts of %s, and the receipts list it: pass --with-prompts if others may read them, or build from other prompts", file, prompts)
+		}
+	}
+	hashing := manifest.VerifyOptions{Progress: opts.Progress.hashing}
+	findings, files, err := receipts.Verify(ctx, hashing)
 	if err = cmp.Or(err, findings.Err()); err != nil {
 		return err
 	}
@@ -103,7 +127,7 @@ func (p *Published) choose(ctx context.Context, folder *localFolder, opts manife
 			unhashed = append(unhashed, name)
 		}
 	}
-	others, err := manifest.HashFiles(ctx, folder, unhashed, opts)
+	others, err := manifest.HashFiles(ctx, folder, unhashed, hashing)
 	p.Files = slices.SortedFunc(slices.Values(append(files, others...)), func(a, b manifest.File) int { return strings.Compare(a.Name, b.Name) })
 	return err
 }

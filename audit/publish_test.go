@@ -68,6 +68,17 @@ func TestSignAndPublish(t *testing.T) {
 	want(t, failure(Publish(t.Context(), b.dir, to)), "failed nothing was uploaded", ffnName)
 }
 
+func TestOwnPromptsStayHome(t *testing.T) {
+	prompts := filepath.Join(t.TempDir(), "logs.jsonl")
+	write(t, prompts, []byte(`"def a():"`+"\n"+`"def b():"`))
+	b := build(t, "builtin:tiny-tuned", "  - {id: answers, file: a.log, corpus: {model: serving, tokens: 4, max_tokens: 4, prompts: ['"+prompts+"']}}")
+	to := PublishOptions{Repository: "me/out", DryRun: true}
+	want(t, failure(Publish(t.Context(), b.dir, to)), "failed nothing was uploaded: a.log quotes the prompts of ./logs.jsonl")
+	to.WithPrompts = true
+	_, err := Publish(t.Context(), b.dir, to)
+	fixture.Must(t, err)
+}
+
 // download returns the repository's folder of links in the Hub's cache.
 func download(t *testing.T, id string) string {
 	client, err := hub.New()

@@ -108,6 +108,13 @@ type localFolder struct {
 func openLocal(path string) (*localFolder, error) {
 	info, err := os.Stat(path)
 	if errors.Is(err, fs.ErrNotExist) {
+		// A split model goes by a name that only its manifest has.
+		info, err = os.Stat(path + manifest.Suffix)
+		if err == nil {
+			path += manifest.Suffix
+		}
+	}
+	if errors.Is(err, fs.ErrNotExist) {
 		return nil, fmt.Errorf("%s: no such file or folder (a Hub repository is written hf:owner/repo)", path)
 	} else if err != nil {
 		return nil, err

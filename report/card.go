@@ -44,10 +44,14 @@ func (s *summary) FrontMatter() (string, error) {
 		if m.Kind == "export" {
 			matter.Tags = appendNew(matter.Tags, "vllm")
 		}
-		if m.hasHead() {
+		packed := m.has(".weight_packed")
+		if packed {
+			matter.Tags = appendNew(matter.Tags, "compressed-tensors")
+		}
+		if m.hasHead() || m.has("mtp.fc.weight") {
 			matter.Tags = appendNew(matter.Tags, "mtp", "speculative-decoding")
 		}
-		if len(matter.BaseModel) > 0 && (m.Kind == "export" || m.Types[0].Type.IsQuantized()) {
+		if len(matter.BaseModel) > 0 && (packed || m.Types[0].Type.IsQuantized()) {
 			matter.Relation = "quantized"
 		}
 	}

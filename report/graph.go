@@ -2,9 +2,7 @@ package report
 
 import (
 	"fmt"
-	"path"
 	"slices"
-	"strings"
 
 	"github.com/ingot-build/ingot/manifest"
 )
@@ -59,8 +57,7 @@ func (s *summary) Graph() (g graph) {
 		to := manifest.Input{Stage: stage.ID}
 		for _, input := range stage.Inputs {
 			if _, ok := placed[idOf(input)]; !ok {
-				name := unpinned(input.Source)
-				place(idOf(input), columns[to]-1, node{Class: "source", Name: path.Base(strings.ReplaceAll(name, ":", "/")), Detail: "source", Hint: input.Source})
+				place(idOf(input), columns[to]-1, node{Class: "source", Name: baseName(input.Source), Detail: "source", Hint: input.Source})
 			}
 			if edge := edgeBetween(placed[idOf(input)], placed[to]); !slices.Contains(g.Edges, edge) {
 				g.Edges = append(g.Edges, edge)

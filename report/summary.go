@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"maps"
+	"path"
 	"slices"
 	"strings"
 
@@ -205,6 +206,21 @@ func (s *summary) Role(output manifest.Output) string {
 	}
 	return fmt.Sprintf("%s, mostly %v, %s bits a weight", role, m.Types[0].Type, m.BitsPerWeight())
 }
+
+// Title is the recipe's name. A one-stage command's is only its kind, so its file or its source stands in.
+func (s *summary) Title() string {
+	if len(s.Stages) == 0 || s.Name != s.Stages[len(s.Stages)-1].Kind {
+		return s.Name
+	}
+	if sources := s.weightSources(); s.File == manifest.FileName && len(sources) > 0 {
+		return baseName(sources[0].Name)
+	}
+	name := cmp.Or(strings.TrimSuffix(strings.TrimSuffix(path.Base(s.File), manifest.FileName), "."), s.Name)
+	return strings.TrimSuffix(name, ".gguf")
+}
+
+// baseName is the last element of a source's name.
+func baseName(source string) string { return path.Base(strings.ReplaceAll(unpinned(source), ":", "/")) }
 
 // Unpinned is a source's name without its commit.
 func (*summary) Unpinned(name string) string { return unpinned(name) }

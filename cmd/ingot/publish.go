@@ -19,6 +19,7 @@ func init() {
 		Flags: []cli.Flag{
 			&cli.BoolFlag{Name: "dry-run", Usage: "verify and list the files, and contact no server", DisableDefaultText: true},
 			&cli.BoolFlag{Name: "public", Usage: "make a new repository public in place of private", DisableDefaultText: true},
+			&cli.BoolFlag{Name: "with-prompts", Usage: "allow files that quote your own prompts", DisableDefaultText: true},
 			&cli.StringFlag{Name: "message", Aliases: []string{"m"}, Value: "Publish with ingot", Usage: "the commit's `SUMMARY`"},
 		},
 		Action: runPublish,
@@ -26,7 +27,10 @@ func init() {
 }
 
 func runPublish(c *cli.Context) error {
-	opts := audit.PublishOptions{Repository: c.Args().Get(1), Message: c.String("message"), Public: c.Bool("public"), DryRun: c.Bool("dry-run"), Progress: byteProgress}
+	opts := audit.PublishOptions{
+		Repository: c.Args().Get(1), Message: c.String("message"), Progress: byteProgress,
+		Public: c.Bool("public"), WithPrompts: c.Bool("with-prompts"), DryRun: c.Bool("dry-run"),
+	}
 	if opts.Message == "" {
 		return usageError(c, "--message is empty")
 	}
