@@ -64,7 +64,7 @@ func (r Run) walk(ctx context.Context, observe func(sight), finish func() error)
 	}
 	steps = append(steps, func() error { return stream.ObserveOutput(model, show) })
 	if g.HasHead {
-		steps = append(steps, func() error { return stream.EnterHead(ctx, model, engine.AfterNorm, show) })
+		steps = append(steps, func() error { return stream.EnterHead(ctx, model, "", show) })
 		for _, id := range engine.BlockLayers(g.Blocks, g.Blocks+1) {
 			steps = append(steps, layer(id))
 		}

@@ -130,3 +130,22 @@ func (r *replica) planCapacity(g *Geometry, layers []*Layer, job *Job, replicas 
 	}
 	return with(fit), nil
 }
+
+// CheckStreamMemory refuses sequences whose hidden states, with the largest matrix
+// of a layer, do not fit the device or budget. A Stream's users may need more.
+func CheckStreamMemory(device backend.Backend, model *tensor.Model, sequences [][]int32, budget int64) error {
+	g, err := readSizes(model)
+	if err != nil {
+		return err
+	}
+	var tokens, largest int64
+	for _, sequence := range sequences {
+		tokens += int64(len(sequence))
+	}
+	for _, t := range model.Tensors {
+		if block, _ := tensor.BlockOf(t.Name); block >= 0 {
+			largest = max(largest, weightBytes(device, t))
+		}
+	}
+	return CheckMemory(device, fmt.Sprintf("running %d tokens", tokens), 4*tokens*int64(g.Width)+largest, budget)
+}

@@ -119,7 +119,9 @@ func (s *sampler) run(r *runner, sequences [][]int32, task string, use func(cali
 	if err != nil {
 		return err
 	}
-	err = use(calibrate.Run{Device: device, Model: s.model, Sequences: sequences, Progress: s.progress(r, task, "layers")})
+	if err = engine.CheckStreamMemory(device, s.model, sequences, r.Engine.Memory); err == nil {
+		err = use(calibrate.Run{Device: device, Model: s.model, Sequences: sequences, Progress: s.progress(r, task, "layers")})
+	}
 	return errors.Join(err, device.Close())
 }
 

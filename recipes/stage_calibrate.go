@@ -36,7 +36,7 @@ func (c *Calibrate) plan(p *planner) (*work, error) {
 	default:
 		return nil, fmt.Errorf("unknown imatrix format %q: choose gguf or legacy", c.Format)
 	}
-	model, err := p.model(c.Model)
+	model, err := p.runnable(c.Model)
 	if err != nil {
 		return nil, err
 	}

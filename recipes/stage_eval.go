@@ -24,11 +24,11 @@ func (e *Eval) plan(p *planner) (*work, error) {
 	if err := limits.Validate(); err != nil {
 		return nil, err
 	}
-	reference, err := p.model(e.Reference)
+	reference, err := p.runnable(e.Reference)
 	if err != nil {
 		return nil, err
 	}
-	model, err := p.model(e.Model)
+	model, err := p.runnable(e.Model)
 	if err != nil {
 		return nil, err
 	}

@@ -20,6 +20,9 @@ func init() {
 			&cli.StringFlag{Name: "format", Usage: "write the imatrix in `FORM` gguf or legacy", DefaultText: "gguf"},
 		}, sampleFlags(calibrate.ImatrixTokens)),
 		Action: func(c *cli.Context) error {
+			if err := requirePositive(c, "tokens", "context"); err != nil {
+				return err
+			}
 			return mint(c, &recipes.Calibrate{Model: recipes.From(c.Args().First()), Sample: sampleOf(c, "text"), Format: c.String("format")})
 		},
 	})

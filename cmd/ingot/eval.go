@@ -30,6 +30,9 @@ func runEval(c *cli.Context) error {
 	if err := require(c, "reference"); err != nil {
 		return err
 	}
+	if err := requirePositive(c, "max-kl", "tokens", "context"); err != nil {
+		return err
+	}
 	limits := calibrate.Limits{MaxKL: c.Float64("max-kl"), MinTop1: c.Float64("min-top1")}
 	if err := limits.Validate(); err != nil {
 		return usageError(c, "%v", err)
