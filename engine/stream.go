@@ -23,7 +23,8 @@ type Stream struct {
 	sequences    [][]int32
 	embedding    *Embedding
 	pages, slots int
-	trial        backend.Matrix
+	// joined is room for one chunk of the head's input.
+	joined backend.Matrix
 }
 
 // A Chunk is the rows that run together: whole sequences, or part of a long one.
@@ -57,7 +58,7 @@ func NewStream(ctx context.Context, device backend.Backend, model *tensor.Model,
 	}
 	rows := min(len(tokens), limitsOf(device).promptRows)
 	s.cut(rows)
-	s.pass, s.Hidden, s.trial = newPass(device, &g, rows), device.NewMatrix(len(tokens), g.Width), device.NewMatrix(rows, g.Width)
+	s.pass, s.Hidden, s.joined = newPass(device, &g, rows), device.NewMatrix(len(tokens), g.Width), device.NewMatrix(rows, g.Width)
 	for i, c := range s.Chunks {
 		if err := s.embedding.lookup(ctx, device, s.rows(i), tokens[c.First:][:c.Rows]); err != nil {
 			s.Free()
@@ -107,7 +108,7 @@ func (s *Stream) Geometry() *Geometry { return s.pass.Geometry }
 func (s *Stream) Free() {
 	s.pass.free()
 	s.Hidden.Free()
-	s.trial.Free()
+	s.joined.Free()
 }
 
 func (s *Stream) rows(chunk int) backend.Matrix {
@@ -122,26 +123,13 @@ func (s *Stream) Load(model *tensor.Model, id LayerID) (*Layer, error) {
 // Advance takes a chunk through a layer. A layer's chunks go in order, from 0.
 // observe, if set, sees the input of each product.
 func (s *Stream) Advance(layer *Layer, chunk int, observe func(Activation)) {
-	s.run(layer, chunk, s.rows(chunk), observe)
-}
-
-// Try is Advance on a copy of the chunk, which it returns; the copy is valid
-// until the stream's next call.
-func (s *Stream) Try(layer *Layer, chunk int, observe func(Activation)) backend.Matrix {
-	x := s.trial.RowRange(0, s.Chunks[chunk].Rows)
-	s.pass.Copy(x, nil, s.rows(chunk), nil)
-	s.run(layer, chunk, x, observe)
-	return x
-}
-
-func (s *Stream) run(layer *Layer, chunk int, x backend.Matrix, observe func(Activation)) {
 	if _, ready := s.pass.states[layer]; !ready {
 		s.pass.freeStates()
 		s.pass.addState(layer, s.pages, s.slots)
 	}
 	s.pass.observe = observe
 	s.pass.SetBatch(s.Chunks[chunk].spans)
-	s.pass.run(x, layer)
+	s.pass.run(s.rows(chunk), layer)
 }
 
 // Through loads each of model's listed layers in turn and takes every chunk
@@ -218,7 +206,7 @@ func (s *Stream) EnterHead(ctx context.Context, model *tensor.Model, convention 
 	}
 	p.observe = observe
 	for i, c := range s.Chunks {
-		x := s.trial.RowRange(0, c.Rows)
+		x := s.joined.RowRange(0, c.Rows)
 		if err := s.embedding.lookup(ctx, p.Backend, x, next[c.First:][:c.Rows]); err != nil {
 			return err
 		}
