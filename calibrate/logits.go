@@ -4,11 +4,11 @@ import (
 	"context"
 	"errors"
 	"math"
-	"sync"
 
 	"github.com/ingot-build/ingot/engine"
 	"github.com/ingot-build/ingot/engine/backend"
 	"github.com/ingot-build/ingot/internal/parallel"
+	"github.com/ingot-build/ingot/internal/scratch"
 	"github.com/ingot-build/ingot/kernels/matrix"
 	"github.com/ingot-build/ingot/tensor"
 )
@@ -75,37 +75,32 @@ type score struct {
 
 var errLogits = errors.New("the logits are not finite: check both models' weights")
 
-var scratchRows = sync.Pool{New: func() any { return new([]float32) }}
-
 // compareRows scores each row of other against that of reference. It overwrites other.
 func compareRows(ctx context.Context, reference, other []float32, next []int32) ([]score, error) {
 	scores, cols := make([]score, len(next)), len(reference)/len(next)
 	return scores, parallel.For(ctx, len(next), func(i int) error {
-		scratch := scratchRows.Get().(*[]float32)
-		defer scratchRows.Put(scratch)
-		if len(*scratch) < cols {
-			*scratch = make([]float32, cols)
-		}
-		scores[i] = compareRow(reference[i*cols:][:cols], other[i*cols:][:cols], (*scratch)[:cols], next[i])
-		if kl := scores[i].kl; kl-kl != 0 {
-			return errLogits
-		}
-		return nil
+		return scratch.With(int64(cols), func(buffer []float32) error {
+			scores[i] = compareRow(reference[i*cols:][:cols], other[i*cols:][:cols], buffer, next[i])
+			if kl := scores[i].kl; kl-kl != 0 {
+				return errLogits
+			}
+			return nil
+		})
 	})
 }
 
-func compareRow(p, q, scratch []float32, next int32) (s score) {
+func compareRow(p, q, buffer []float32, next int32) (s score) {
 	kernels := matrix.Best()
 	pMax, qMax := kernels.Max(p), kernels.Max(q)
 	if kernels.Find(p, pMax) == kernels.Find(q, qMax) {
 		s.sameTop = 1
 	}
-	qLog := math.Log(kernels.Exp(scratch, q, qMax, 1)) + float64(qMax)
-	pSum := kernels.Exp(scratch, p, pMax, 1)
+	qLog := math.Log(kernels.Exp(buffer, q, qMax, 1)) + float64(qMax)
+	pSum := kernels.Exp(buffer, p, pMax, 1)
 	pLog := math.Log(pSum) + float64(pMax)
 	s.referenceLoss, s.loss = pLog-float64(p[next]), qLog-float64(q[next])
 	// Subtracting the logits before summing keeps a small divergence exact.
 	kernels.AddScaled(q, p, -1)
-	s.kl = max(qLog-pLog-float64(kernels.Dot(scratch, q))/pSum, 0)
+	s.kl = max(qLog-pLog-float64(kernels.Dot(buffer, q))/pSum, 0)
 	return s
 }

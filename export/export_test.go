@@ -224,9 +224,18 @@ func TestWhatVLLMCannotLoadIsRefused(t *testing.T) {
 		{moe, export.Options{Type: "int4", Rules: []string{"(=int8"}}, "error parsing regexp"},
 		{moe, export.Options{Type: "bf16", KVCache: true}, "other than bf16"},
 	} {
-		if _, err := plan(t, c.folder, c.options); err == nil || !strings.Contains(err.Error(), c.want) {
-			t.Errorf("%+v: error is %v, want one with %q", c.options, err, c.want)
-		}
+		_, err := plan(t, c.folder, c.options)
+		fixture.WantError(t, err, c.want)
+	}
+}
+
+func TestNaNIsRefusedWithItsPosition(t *testing.T) {
+	const name = "model.layers.1.mlp.up_proj.weight"
+	folder := synth.Must(t, "llama").Edit(t, synth.With(synth.Tensor(name, tensor.BF16, []uint16{0, 0, 0x7FC0}, 512, 256)))
+	for typ, suffix := range map[string]string{"bf16": "", "int4": "_packed", "nvfp4": "_packed"} {
+		weight, _ := (&tensor.Model{Tensors: mustPlan(t, folder, export.Options{Type: typ}).Tensors()}).Tensor(name + suffix)
+		_, err := weight.ReadAll()
+		fixture.WantError(t, err, `tensor "`+name+`" in model-00001-of-00001.safetensors holds NaN at row 0, column 2`)
 	}
 }
 
@@ -234,9 +243,8 @@ func TestAnExportNeedsAWholeTokenizer(t *testing.T) {
 	folder := synth.Must(t, "llama")
 	folder.Put("tokenizer.json", []byte("version https://git-lfs.github.com/spec/v1\n"))
 	for _, want := range []string{"tokenizer.json is a git-lfs pointer", "has no tokenizer"} {
-		if _, err := plan(t, folder, export.Options{Type: "int4"}); err == nil || !strings.Contains(err.Error(), want) {
-			t.Errorf("error is %v, want one with %q", err, want)
-		}
+		_, err := plan(t, folder, export.Options{Type: "int4"})
+		fixture.WantError(t, err, want)
 		folder.Remove("tokenizer.json")
 	}
 }

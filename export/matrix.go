@@ -1,13 +1,11 @@
 package export
 
 import (
-	"context"
 	"encoding/binary"
 	"math"
 	"strings"
 	"sync"
 
-	"github.com/ingot-build/ingot/internal/parallel"
 	"github.com/ingot-build/ingot/quantize"
 	"github.com/ingot-build/ingot/quantize/codec"
 	"github.com/ingot-build/ingot/tensor"
@@ -59,15 +57,10 @@ func (m *matrix) rowBytes(half int) int64 {
 	return typ.Bytes(cols)
 }
 
-// withRows lends use the source's rows, and says where a value that it refuses is.
-func (m *matrix) withRows(first, n int64, use func([]byte) error) error {
-	return quantize.Locate(m.source, first, m.source.WithRows(first, n, use))
-}
-
 // search encodes rows with the codecs' search for scales.
 func (m *matrix) search(first, n int64) (*slab, error) {
 	s, cols := m.newSlab(n), m.source.Cols()
-	return s, m.withRows(first, n, func(rows []byte) (err error) {
+	err := m.source.WithRows(first, n, func(rows []byte) (err error) {
 		if !m.scheme.nvfp4 {
 			s.Stats, err = m.integers().Transcode(m.source.Type, rows, cols, s.halves[codesHalf], s.halves[scalesHalf], nil)
 			return err
@@ -82,6 +75,7 @@ func (m *matrix) search(first, n int64) (*slab, error) {
 		}
 		return m.splitBlocks(s, blocks)
 	})
+	return s, quantize.Locate(m.source, first, err)
 }
 
 // splitBlocks moves GGUF's NVFP4 blocks into a slab.
@@ -150,23 +144,13 @@ func (m *matrix) tensors() []tensor.Tensor {
 // shareTensorScale gives matrices the one tensor scale that suits them all.
 func shareTensorScale(matrices []*matrix) {
 	find := sync.OnceValues(func() (float32, error) {
-		var (
-			mu      sync.Mutex
-			largest float32
-		)
+		var largest float32
 		for _, m := range matrices {
-			err := parallel.Ranges(context.Background(), m.source.RowCount(), m.slabRows(), func(first, n int64) error {
-				return m.withRows(first, n, func(stored []byte) error {
-					found, err := codec.AbsMax(m.source.Type, stored)
-					mu.Lock()
-					defer mu.Unlock()
-					largest = max(largest, found)
-					return err
-				})
-			})
+			found, err := quantize.AbsMax(m.source, 0, m.source.RowCount())
 			if err != nil {
 				return 0, err
 			}
+			largest = max(largest, found)
 		}
 		return codec.TensorScale(largest), nil
 	})

@@ -8,6 +8,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/ingot-build/ingot/quantize"
 	"github.com/ingot-build/ingot/tensor"
 )
 
@@ -74,18 +75,15 @@ type rule struct {
 
 func parseRules(texts []string, group int) (rules []*rule, err error) {
 	for _, text := range texts {
-		split := strings.LastIndex(text, "=")
-		if split < 1 {
-			return nil, fmt.Errorf("rule %q: write REGEXP=TYPE, such as 'linear_attn=int8'", text)
-		}
-		r := &rule{text: text}
-		if r.pattern, err = regexp.Compile("(?i)" + strings.TrimSpace(text[:split])); err == nil {
-			r.scheme, err = parseScheme(text[split+1:], group)
-		}
+		pattern, typeName, err := quantize.CutRule(text, "linear_attn=int8")
 		if err != nil {
-			return nil, fmt.Errorf("rule %q: %w", text, err)
+			return nil, err
 		}
-		rules = append(rules, r)
+		s, err := parseScheme(typeName, group)
+		if err != nil {
+			return nil, fmt.Errorf("type rule %q: %w", text, err)
+		}
+		rules = append(rules, &rule{text: text, pattern: pattern, scheme: s})
 	}
 	return rules, nil
 }

@@ -3,6 +3,7 @@ package export
 import (
 	"sync"
 
+	"github.com/ingot-build/ingot/quantize"
 	"github.com/ingot-build/ingot/quantize/codec"
 	"github.com/ingot-build/ingot/tensor"
 )
@@ -19,10 +20,7 @@ type slab struct {
 	codec.Stats
 }
 
-// slabValues keeps one encoding's input in cache.
-const slabValues = 1 << 18
-
-func (m *matrix) slabRows() int64 { return max(slabValues/m.source.Cols(), 1) }
+func (m *matrix) slabRows() int64 { return quantize.SlabRows(m.source) }
 
 func (m *matrix) newSlab(rows int64) *slab {
 	return &slab{halves: [2][]byte{make([]byte, rows*m.rowBytes(codesHalf)), make([]byte, rows*m.rowBytes(scalesHalf))}}

@@ -11,7 +11,7 @@ import (
 
 // countedMatrix has three slabs and a short one. read counts the source rows that it asks for.
 func countedMatrix() (m *matrix, read *int64) {
-	const rows, cols = 3*slabValues/1024 + 5, 1024
+	const rows, cols = 3*256 + 5, 1024
 	data, random := make([]byte, 2*rows*cols), rand.New(rand.NewPCG(1, 2))
 	for i := 0; i < len(data); i += 2 {
 		data[i], data[i+1] = byte(random.Uint32()), 0x3C

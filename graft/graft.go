@@ -126,9 +126,7 @@ func carryActivationRequests(model, trunk, donor *tensor.Model) {
 		if block, _ := tensor.BlockOf(t.Name); block >= layers {
 			from = donor
 		}
-		listed, _ := tensor.Lookup[[]string](from.Metadata, "general.tensor_extra.name")
-		fourBits, _ := tensor.Lookup[[]bool](from.Metadata, "general.tensor_extra.prec_a4")
-		if i := slices.Index(listed, t.Name); t.Type == tensor.NVFP4 && i >= 0 && i < len(fourBits) && !fourBits[i] {
+		if t.Type == tensor.NVFP4 && quantize.AsksFor8BitActivations(from.Metadata, t.Name) {
 			names = append(names, t.Name)
 		}
 	}

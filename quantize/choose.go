@@ -2,7 +2,6 @@ package quantize
 
 import (
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -103,15 +102,11 @@ func (c *chooser) addRules(opts Options) error {
 	}
 	c.firstPattern = len(c.rules)
 	for _, text := range opts.Rules {
-		cut := strings.LastIndexByte(text, '=')
-		if cut <= 0 {
-			return fmt.Errorf("type rule %q: write it as REGEXP=TYPE, such as ffn_down=q6_k", text)
-		}
-		pattern, err := regexp.Compile("(?i)" + strings.TrimSpace(text[:cut]))
+		pattern, typeName, err := CutRule(text, "ffn_down=q6_k")
 		if err != nil {
-			return fmt.Errorf("type rule %q: %w", text, err)
+			return err
 		}
-		if err := add(fmt.Sprintf("type rule %q", text), text[cut+1:], pattern.MatchString); err != nil {
+		if err := add(fmt.Sprintf("type rule %q", text), typeName, pattern.MatchString); err != nil {
 			return err
 		}
 	}

@@ -4,16 +4,12 @@ import (
 	"context"
 	"encoding/binary"
 	"math"
-	"slices"
 	"sync"
 
 	"github.com/ingot-build/ingot/internal/parallel"
 	"github.com/ingot-build/ingot/quantize/codec"
 	"github.com/ingot-build/ingot/tensor"
 )
-
-// slabValues bounds the work of one codec call, so that its input stays in cache.
-const slabValues = 1 << 18
 
 // An encoder makes the rows of one quantized tensor.
 type encoder struct {
@@ -50,31 +46,19 @@ func (e *encoder) tensors(scaled bool) []tensor.Tensor {
 	return []tensor.Tensor{weight, scale}
 }
 
-func (e *encoder) slabRows() int64 { return max(slabValues/e.source.Cols(), 1) }
-
 // eachSlab runs job on all cores.
 func (e *encoder) eachSlab(ctx context.Context, rows int64, job func(first, n int64) error) error {
-	slab := e.slabRows()
-	return parallel.For(ctx, int((rows+slab-1)/slab), func(i int) error {
-		return job(int64(i)*slab, min(slab, rows-int64(i)*slab))
-	})
+	return parallel.Ranges(ctx, rows, SlabRows(e.source.Tensor), job)
 }
 
-// findScale reads one expert on all cores, since every other reader waits for it.
 func (e *encoder) findScale(expert int64) (float32, error) {
 	rows := e.source.ExpertRows()
-	largest := make([]float32, rows/e.slabRows()+1)
-	err := e.eachSlab(context.Background(), rows, func(at, n int64) error {
-		return e.source.withStored(expert*rows+at, n, func(stored []byte) (err error) {
-			largest[at/e.slabRows()], err = codec.AbsMax(e.source.Type, stored)
-			return Locate(e.source.Tensor, expert*rows+at, err)
-		})
-	})
+	largest, err := AbsMax(e.source.Tensor, expert*rows, rows)
 	if err != nil {
 		return 0, err
 	}
 	factor, err := e.source.scale(expert)
-	return codec.TensorScale(slices.Max(largest) * max(factor, -factor)), err
+	return codec.TensorScale(largest * max(factor, -factor)), err
 }
 
 // scaleRows is the one row of an encoder's tensor scales.
@@ -121,7 +105,7 @@ func (e *encoder) MeasureRows(first, n int64, dst []byte) (squaredError, squared
 func (e *encoder) eachRun(first, n int64, job func(first, n int64) error) error {
 	rows := e.source.ExpertRows()
 	for row := first; row < first+n; {
-		count := min(e.slabRows(), first+n-row, rows-row%rows)
+		count := min(SlabRows(e.source.Tensor), first+n-row, rows-row%rows)
 		if err := job(row, count); err != nil {
 			return err
 		}
@@ -154,7 +138,7 @@ func (e *encoder) encode(first, n int64, dst []byte) (stats codec.Stats, err err
 		}
 		return codec.Encode(e.typ, values, e.source.Cols(), dst, opts)
 	}
-	err = e.source.withStored(first, n, func(stored []byte) error {
+	err = e.source.WithRows(first, n, func(stored []byte) error {
 		stats, err = codec.Transcode(e.typ, e.source.Type, stored, e.source.Cols(), dst, opts)
 		return err
 	})

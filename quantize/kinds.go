@@ -91,9 +91,9 @@ func quantizable(architecture string, t tensor.Tensor) bool {
 		!containsAny(marked, keptParts...) && !containsAny(marked, keptPartsByArchitecture[architecture]...)
 }
 
-// Experts is the number of matrices stacked in t; 1 for a plain matrix.
+// Experts is the number of matrices stacked in t; 1 for a plain or empty one.
 func Experts(t tensor.Tensor) int64 {
-	if len(t.Shape) < 3 {
+	if len(t.Shape) < 3 || t.RowCount() == 0 {
 		return 1
 	}
 	return t.RowCount() / t.Shape[len(t.Shape)-2]

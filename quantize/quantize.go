@@ -162,6 +162,14 @@ func (p *Plan) describe(fileType uint32) {
 	}
 }
 
+// AsksFor8BitActivations reports whether the metadata has that request for a weight.
+func AsksFor8BitActivations(metadata tensor.Metadata, name string) bool {
+	listed, _ := tensor.Lookup[[]string](metadata, extraNamesKey)
+	fourBits, _ := tensor.Lookup[[]bool](metadata, fourBitsKey)
+	i := slices.Index(listed, name)
+	return i >= 0 && i < len(fourBits) && !fourBits[i]
+}
+
 // AskFor8BitActivations lists the NVFP4 weights, and no others, whose inputs
 // llama.cpp is not to round to 4 bits on Blackwell.
 func AskFor8BitActivations(metadata *tensor.Metadata, names []string) {

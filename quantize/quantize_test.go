@@ -268,6 +268,16 @@ func TestNaNIsRefusedWithItsPosition(t *testing.T) {
 	}
 }
 
+func TestEmptyStacksAndScalesDoNotPanic(t *testing.T) {
+	if experts := quantize.Experts(tensor.Tensor{Shape: []int64{2, 0, 256}}); experts != 1 {
+		t.Errorf("an empty stack has %d experts", experts)
+	}
+	source, _ := quantize.SourceOf(&tensor.Model{Tensors: []tensor.Tensor{
+		synth.Tensor("a.weight", tensor.F32, []float32{}, 1, 4), synth.Tensor("a.scale", tensor.F32, []float32{}, 0),
+	}}, "a.weight")
+	fixture.WantError(t, source.Read(0, make([]float32, 4)), "has 0 scales for 1 matrices")
+}
+
 type measurer interface {
 	MeasureRows(first, n int64, dst []byte) (squaredError, squaredNorm float64, err error)
 }

@@ -19,6 +19,19 @@ const (
 	maxRulesBytes = 1 << 20
 )
 
+// CutRule splits "REGEXP=TYPE". The pattern matches in any letter case. example is
+// a rule to show to a user who wrote something else.
+func CutRule(text, example string) (pattern *regexp.Regexp, typeName string, err error) {
+	cut := strings.LastIndexByte(text, '=')
+	if cut <= 0 {
+		return nil, "", fmt.Errorf("type rule %q: write it as REGEXP=TYPE, such as %s", text, example)
+	}
+	if pattern, err = regexp.Compile("(?i)" + strings.TrimSpace(text[:cut])); err != nil {
+		return nil, "", fmt.Errorf("type rule %q: %w", text, err)
+	}
+	return pattern, text[cut+1:], nil
+}
+
 // ReadRules reads a file of rules for Options.Rules, one to a line. Lines that start
 // with # are comments.
 func ReadRules(file tensor.File) (rules []string, err error) {

@@ -75,5 +75,5 @@ func (s *sideTensors) source(t tensor.Tensor) Source {
 
 func (s *sideTensors) drop(t tensor.Tensor) {
 	s.dropped[tensor.ScaleName(t.Name)] = true
-	s.dropped[strings.TrimSuffix(t.Name, ".weight")+".input_scale"] = true
+	s.dropped[tensor.InputScaleName(t.Name)] = true
 }

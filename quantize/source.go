@@ -1,11 +1,13 @@
 package quantize
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"slices"
 	"sync"
 
+	"github.com/ingot-build/ingot/internal/parallel"
 	"github.com/ingot-build/ingot/quantize/codec"
 	"github.com/ingot-build/ingot/tensor"
 )
@@ -45,7 +47,7 @@ func (s Source) check(typ tensor.Type, requantize bool) error {
 	case !codec.CanDecode(s.Type):
 		return fmt.Errorf("tensor %q is %s, which ingot cannot read: start from the BF16 weights", s.Name, s.Type)
 	case s.scaled() && s.scaleCount != 1 && s.scaleCount != Experts(s.Tensor):
-		return fmt.Errorf("tensor %q has %d scales for %d matrices", s.Name, s.scaleCount, Experts(s.Tensor))
+		return s.scaleMisfit()
 	case requantize || !s.Type.IsQuantized() || !typ.IsQuantized():
 		return nil
 	case s.Type == typ:
@@ -54,9 +56,16 @@ func (s Source) check(typ tensor.Type, requantize bool) error {
 	return fmt.Errorf("tensor %q is already %s; %w", s.Name, s.Type, ErrQuantized)
 }
 
+func (s Source) scaleMisfit() error {
+	return fmt.Errorf("tensor %q has %d scales for %d matrices", s.Name, s.scaleCount, Experts(s.Tensor))
+}
+
 func (s Source) scale(expert int64) (float32, error) {
-	if !s.scaled() {
+	switch {
+	case !s.scaled():
 		return 1, nil
+	case s.scaleCount == 0:
+		return 0, s.scaleMisfit()
 	}
 	scales, err := s.scales()
 	if err != nil {
@@ -77,18 +86,24 @@ func (s Source) Read(first int64, dst []float32) error {
 	return err
 }
 
-var buffers = sync.Pool{New: func() any { return new([]byte) }}
+// slabValues bounds the work of one codec call, so that its input stays in cache.
+const slabValues = 1 << 18
 
-// withStored lends use the bytes of n rows.
-func (s Source) withStored(first, n int64, use func([]byte) error) error {
-	buffer := buffers.Get().(*[]byte)
-	defer buffers.Put(buffer)
-	size := int(n * s.RowBytes())
-	*buffer = slices.Grow((*buffer)[:0], size)[:size]
-	if err := s.Rows.ReadRows(first, n, *buffer); err != nil {
-		return err
-	}
-	return use(*buffer)
+// SlabRows is the number of t's rows to give to one codec call.
+func SlabRows(t tensor.Tensor) int64 { return max(slabValues/t.Cols(), 1) }
+
+// AbsMax returns the largest magnitude in n rows of t from row first on. It reads
+// them on all cores, since every encoder of those rows waits for their tensor scale.
+func AbsMax(t tensor.Tensor, first, n int64) (float32, error) {
+	slab := SlabRows(t)
+	largest := make([]float32, n/slab+1)
+	err := parallel.Ranges(context.Background(), n, slab, func(at, count int64) error {
+		return Locate(t, first+at, t.WithRows(first+at, count, func(stored []byte) (err error) {
+			largest[at/slab], err = codec.AbsMax(t.Type, stored)
+			return err
+		}))
+	})
+	return slices.Max(largest), err
 }
 
 // Locate adds to a codec's complaint about the rows from first on where in t it is.
@@ -98,7 +113,11 @@ func Locate(t tensor.Tensor, first int64, err error) error {
 		return err
 	}
 	name := fmt.Sprintf("%q", t.Name)
-	if spans := t.Origin.Spans; len(spans) == 1 {
+	switch spans := t.Origin.Spans; {
+	case len(spans) != 1:
+	case spans[0].Tensor == t.Name:
+		name += " in " + spans[0].File.Name()
+	default:
 		name = fmt.Sprintf("%s (%q in %s)", name, spans[0].Tensor, spans[0].File.Name())
 	}
 	return fmt.Errorf("tensor %s holds %g at row %d, column %d, which cannot be encoded: check the source's download, or the training run that made it",

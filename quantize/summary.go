@@ -9,12 +9,7 @@ import (
 )
 
 // Bytes is the size of all tensors, without header and padding.
-func (p *Plan) Bytes() (total int64) {
-	for _, t := range p.Model.Tensors {
-		total += t.Bytes()
-	}
-	return total
-}
+func (p *Plan) Bytes() int64 { return tensor.TotalBytes(p.Model.Tensors) }
 
 // BitsPerWeight counts every tensor, whatever its type.
 func (p *Plan) BitsPerWeight() float64 {
