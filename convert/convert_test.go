@@ -144,9 +144,8 @@ func TestRefusals(t *testing.T) {
 		"array, where an object is needed":   holding("config.json", "[]"),
 		"rms_norm_eps is -1e-06":             configured(`eps": `, `eps": -`),
 	} {
-		if _, err := convert.Load(folder, ""); err == nil || !strings.Contains(err.Error(), want) {
-			t.Errorf("got %v, want %q", err, want)
-		}
+		_, err := convert.Load(folder, "")
+		fixture.WantError(t, err, want)
 	}
 }
 
@@ -170,9 +169,7 @@ func TestValuesThatCannotBeStoredAreLocated(t *testing.T) {
 	} {
 		folder := synth.Must(t, "llama").Edit(t, synth.With(synth.Tensor(name, tensor.F32, []float32{0, 0, c.value}, c.shape...)))
 		err := gguf.Write(io.Discard, convertWith(t, folder, convert.Options{Type: &f16}).Model)
-		if err == nil || !strings.Contains(err.Error(), c.want) || !strings.Contains(err.Error(), name) {
-			t.Errorf("got %v, want %q in %s", err, c.want, name)
-		}
+		fixture.WantError(t, err, c.want, name)
 	}
 }
 

@@ -136,9 +136,7 @@ func TestAbsurdHeadersAreRefusedWithoutAllocating(t *testing.T) {
 		runtime.ReadMemStats(&before)
 		_, err := gguf.Read(huge{tensor.NewFile("m.gguf", data)})
 		runtime.ReadMemStats(&after)
-		if err == nil || !strings.Contains(err.Error(), want) || !strings.Contains(err.Error(), "m.gguf") {
-			t.Errorf("got %v, want %q", err, want)
-		}
+		fixture.WantError(t, err, want, "m.gguf")
 		if allocated := after.TotalAlloc - before.TotalAlloc; allocated > 1<<20 {
 			t.Errorf("%s: allocated %d bytes", want, allocated)
 		}
@@ -163,9 +161,8 @@ func TestPlanRefusesWhatGGUFCannotHold(t *testing.T) {
 		"not a known":       {Tensors: []tensor.Tensor{random("t", tensor.U8, 1)}},
 		"5 axes":            {Tensors: []tensor.Tensor{random("t", tensor.F32, 1, 1, 1, 1, 1)}},
 	} {
-		if _, err := gguf.Plan(model); err == nil || !strings.Contains(err.Error(), want) {
-			t.Errorf("got %v, want %q", err, want)
-		}
+		_, err := gguf.Plan(model)
+		fixture.WantError(t, err, want)
 	}
 }
 

@@ -181,9 +181,8 @@ func TestDonorsThatDoNotFitAreRefused(t *testing.T) {
 		"mtp.fc.weight has shape [128 256], not [256 512]":   bareHead(t, changed("hidden_size", 128).folder.(*synth.Folder).Edit(t, synth.Without("layers"))),
 		"blk.4.nextn.eh_proj.weight is missing":              asGGUF(t, damaged),
 	} {
-		if _, err := donor.onto(trunk); err == nil || !strings.Contains(err.Error(), want) {
-			t.Errorf("got %v, want %q", err, want)
-		}
+		_, err := donor.onto(trunk)
+		fixture.WantError(t, err, want)
 	}
 	for _, donor := range []source{{synth.Must(t, "qwen35", headless), ""}, {synth.Must(t, "llama"), ""}, asGGUF(t, trunk)} {
 		if _, err := donor.onto(trunk); !errors.Is(err, graft.ErrNoHead) {

@@ -36,9 +36,7 @@ func TestCopiedWeightsMustBeFinite(t *testing.T) {
 	damaged := onDisk(t, synth.Must(t, "qwen35").Edit(t, synth.With(synth.Tensor("mtp.fc.weight", tensor.BF16, nan, 256, 512))))
 	for _, params := range []recipes.Params{&recipes.Convert{From: damaged}, &recipes.Graft{Onto: damaged, Donor: damaged}} {
 		dir, err := mintModel(t, params)
-		if err == nil || !strings.Contains(err.Error(), "mtp.fc.weight") || !strings.Contains(err.Error(), "row 0, column 2") {
-			t.Errorf("%T: %v", params, err)
-		}
+		fixture.WantError(t, err, "mtp.fc.weight", "row 0, column 2")
 		if _, err := os.Stat(filepath.Join(dir, "out.gguf")); err == nil {
 			t.Errorf("%T left a file", params)
 		}

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"math"
 	"slices"
-	"strings"
 	"testing"
 
 	"github.com/x448/float16"
@@ -187,8 +186,6 @@ func TestBadCallsAreRefused(t *testing.T) {
 		"a negative number":         encode(tensor.Q4K, sampleCols, room, Options{Importance: values[:sampleCols]}),
 		"tensor scale is NaN":       encode(tensor.NVFP4, sampleCols, room, Options{TensorScale: nan}),
 	} {
-		if err == nil || !strings.Contains(err.Error(), want) {
-			t.Errorf("got %v, want %q", err, want)
-		}
+		fixture.WantError(t, err, want)
 	}
 }
