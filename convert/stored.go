@@ -19,21 +19,22 @@ type Stored struct {
 
 // Floats returns the weights of the trunk and of any head without converting them.
 // Matrices have the given type: packed ones are expanded, and fused experts cut apart.
-func (c *Checkpoint) Floats(typ tensor.Type) (all []Stored, err error) {
+// dropped names the stored tensors that no weight needs.
+func (c *Checkpoint) Floats(typ tensor.Type) (all []Stored, dropped []string, err error) {
 	stored, weights := c.Part(Trunk), c.Config.TrunkWeights()
 	if head := c.Part(Head); head != nil {
 		stored, weights = append(stored, head...), append(weights, c.Config.HeadWeights()...)
 	}
 	m := newMapper(c.Config, nil, stored)
 	if err := m.convert(weights); err != nil {
-		return nil, fmt.Errorf("%s: %w", c.Folder.Name(), err)
+		return nil, nil, fmt.Errorf("%s: %w", c.Folder.Name(), err)
 	}
 	for _, w := range weights {
 		if pieces, which := m.find(w); pieces != nil {
 			all = append(all, Stored{w, w.floats(pieces, which, typ), slices.ContainsFunc(pieces, piece.isFourBit)})
 		}
 	}
-	return all, nil
+	return all, m.dropped, nil
 }
 
 func (w Weight) floats(pieces []piece, which int64, typ tensor.Type) (parts []tensor.Tensor) {

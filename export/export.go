@@ -34,6 +34,9 @@ type Options struct {
 // A Plan is an exported checkpoint that has not been computed yet.
 type Plan struct {
 	Options
+	// Dropped names the source's tensors that are left out, such as its activation scales.
+	Dropped []string
+
 	geometry *convert.Config
 	floats   tensor.Type
 	heads    int
@@ -121,10 +124,11 @@ func (p *Plan) chooseSchemes(checkpoint *convert.Checkpoint) error {
 	if err != nil {
 		return err
 	}
-	weights, err := checkpoint.Floats(p.floats)
+	weights, dropped, err := checkpoint.Floats(p.floats)
 	if err != nil {
 		return err
 	}
+	p.Dropped = dropped
 	for _, w := range weights {
 		m := &module{Stored: w}
 		if err := m.choose(rules, otherwise); err != nil {

@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"github.com/ingot-build/ingot/convert"
+	"github.com/ingot-build/ingot/export"
 	"github.com/ingot-build/ingot/internal/fixture"
 	"github.com/ingot-build/ingot/internal/hub/hubtest"
 	"github.com/ingot-build/ingot/internal/synth"
@@ -40,6 +41,16 @@ func TestCopiedWeightsMustBeFinite(t *testing.T) {
 		if _, err := os.Stat(filepath.Join(dir, "out.gguf")); err == nil {
 			t.Errorf("%T left a file", params)
 		}
+	}
+}
+
+func TestAnExportListsWhatItLeavesOut(t *testing.T) {
+	const name = "model.layers.0.self_attn.k_proj.k_scale"
+	from := onDisk(t, synth.Must(t, "llama").Edit(t, synth.With(synth.Tensor(name, tensor.F32, []float32{1}))))
+	stage := &recipes.Stage{ID: "only", Params: &recipes.Export{From: from, Options: export.Options{Type: "bf16"}}, File: "."}
+	result, err := recipes.Build(t.Context(), recipes.New("test", stage), recipes.Options{})
+	if fixture.Must(t, err); string(result.Manifest.Stages[0].Results) != `{"dropped":["`+name+`"]}` {
+		t.Errorf("the results are %s", result.Manifest.Stages[0].Results)
 	}
 }
 

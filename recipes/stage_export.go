@@ -31,6 +31,13 @@ type Export struct {
 	Sample
 }
 
+// exportResults is an export stage's part of the manifest.
+type exportResults struct {
+	Dropped []string `json:"dropped,omitempty"`
+	// Tokens is the size of the sample, if the model was run.
+	Tokens int `json:"tokens,omitempty"`
+}
+
 const defaultShardSize = 4e9
 
 func (e *Export) plan(p *planner) (*work, error) {
@@ -50,7 +57,7 @@ func (e *Export) plan(p *planner) (*work, error) {
 		return nil, errors.New("calibrating chooses how weights are rounded, and this export rounds none: choose a type other than bf16")
 	}
 	e.Options, e.ShardSize = plan.Options, cmp.Or(e.ShardSize, defaultShardSize)
-	w := &work{Notes: plan.Notes()}
+	w := &work{Notes: plan.Notes(), Results: exportResults{Dropped: plan.Dropped}}
 	if runs {
 		if err := e.planRun(p, w, checkpoint, plan); err != nil {
 			return nil, err
@@ -95,7 +102,7 @@ func (e *Export) planRun(p *planner, w *work, checkpoint *convert.Checkpoint, pl
 		if err != nil {
 			return err
 		}
-		w.Results = Calibration{Tokens: tokens}
+		w.Results = exportResults{plan.Dropped, tokens}
 		w.Notes = append(w.Notes, fmt.Sprintf("calibrated on %d tokens; repeats exactly on the same kind of device", tokens))
 		return e.layOut(p, w, plan)
 	}
