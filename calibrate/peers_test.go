@@ -10,7 +10,6 @@ import (
 	"regexp"
 	"runtime"
 	"strconv"
-	"strings"
 	"testing"
 
 	"github.com/ingot-build/ingot/engine/enginetest"
@@ -41,21 +40,10 @@ func (b bench) save(name string, model *tensor.Model) string {
 	return file.Name()
 }
 
-// heldOutText saves prose and Go code from Go's own tree, and returns its name.
+// heldOutText saves the text to measure on, and returns its name.
 func (b bench) heldOutText() string {
 	b.Helper()
-	root, _ := peers.Run(b, "go", "env", "GOROOT")
-	const prose = "testdata/Isaac.Newton-Opticks.txt"
-	var text []byte
-	for _, piece := range []struct {
-		file        string
-		first, size int
-	}{{prose, 20000, 8000}, {"net/http/server.go", 20000, 6500}, {prose, 300000, 8000}, {"go/parser/parser.go", 20000, 6500}} {
-		data, err := os.ReadFile(filepath.Join(strings.TrimSpace(string(root)), "src", piece.file))
-		fixture.Must(b, err)
-		text = append(text, data[piece.first:][:piece.size]...)
-	}
-	fixture.Must(b, os.WriteFile(b.path("held.txt"), []byte(strings.TrimSpace(string(text))), 0o666))
+	fixture.Must(b, os.WriteFile(b.path("held.txt"), peers.HeldOutText(b), 0o666))
 	return "held.txt"
 }
 

@@ -115,7 +115,7 @@ func commonDamping(diagonal []float32, samples int) float32 {
 	if median == 0 {
 		return 1
 	}
-	return median * (float32(Knob("DA", 0.05)) + float32(Knob("DB", 1))*float32(len(diagonal))/float32(max(samples, 1)))
+	return median * (float32(Knob("DA", 0.2)) + float32(Knob("DB", 2))*float32(len(diagonal))/float32(max(samples, 1)))
 }
 
 // roundingOrder puts the columns with the largest inputs first, where the most
