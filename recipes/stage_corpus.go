@@ -110,10 +110,11 @@ func (m *Mining) planMiner(p *planner, ref Ref) (planned *miner, err error) {
 	if planned.model, err = p.modelOrTokenizer(ref, m.remote()); err != nil {
 		return nil, err
 	}
-	if !m.remote() {
-		if _, err := engine.ReadGeometry(planned.model); err != nil {
-			return nil, fmt.Errorf("%w (ingot ranks --endpoint mines any model through a server)", err)
+	if _, err := engine.ReadGeometry(planned.model); err != nil && !m.remote() {
+		if errors.Is(err, engine.ErrUnsupported) {
+			err = fmt.Errorf("%w (ingot ranks --endpoint mines any model through a server)", err)
 		}
+		return nil, fmt.Errorf("%s: %w", ref.Name, err)
 	}
 	planned.prompts, err = p.prompts(m.Prompts...)
 	return planned, err

@@ -28,10 +28,10 @@ type Ranks struct {
 	Corpus []Ref  `json:"corpus,omitempty" jsonschema:"corpus stages or files to merge and rank, in place of generating"`
 	Mining
 
-	D2T      string `json:"d2t,omitempty" jsonschema:"the width of ids in the GGUF form: i32 or i64"`
-	SGLang   bool   `json:"sglang,omitempty" jsonschema:"also write SGLang's token map"`
-	Validate bool   `json:"validate,omitempty" jsonschema:"time drafting with the trimmed head against the full one"`
-	Hidden   string `json:"hidden,omitempty" jsonschema:"the hidden states that validation drafts from: after-norm or before-norm"`
+	D2T      string            `json:"d2t,omitempty" jsonschema:"the width of ids in the GGUF form: i32 or i64"`
+	SGLang   bool              `json:"sglang,omitempty" jsonschema:"also write SGLang's token map"`
+	Validate bool              `json:"validate,omitempty" jsonschema:"time drafting with the trimmed head against the full one"`
+	Hidden   engine.Convention `json:"hidden,omitempty" jsonschema:"the hidden states that validation drafts from: after-norm or before-norm"`
 }
 
 const (
@@ -90,7 +90,10 @@ func (r *Ranks) newRanker(p *planner) (k *ranker, err error) {
 	if k.method, err = frspec.ParseMethod(r.Method); err != nil {
 		return nil, err
 	}
-	if _, err := engine.Convention(r.Hidden).Resolve(); err != nil {
+	if r.Validate {
+		r.Hidden = cmp.Or(r.Hidden, engine.ConventionOf(p.Engine))
+	}
+	if _, err := r.Hidden.Resolve(); err != nil {
 		return nil, err
 	}
 	k.mapType, err = p.mapType(r.D2T)
@@ -216,7 +219,7 @@ func (k *ranker) write(ctx context.Context, run *runner, c *corpus.Corpus, e *en
 	if err != nil {
 		return err
 	}
-	validation, err := frspec.Validate(ctx, e, c, ranks, t.EndOfGeneration(), engine.Convention(k.Hidden))
+	validation, err := frspec.Validate(ctx, e, c, ranks, t.EndOfGeneration(), k.Hidden)
 	if err != nil {
 		return err
 	}

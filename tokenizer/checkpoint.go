@@ -1,7 +1,6 @@
 package tokenizer
 
 import (
-	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -132,9 +131,6 @@ func readOptional(folder tensor.Folder, name string) (data []byte, found bool, e
 	data, err = tensor.ReadFile(folder, name)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, false, nil
-	}
-	if bytes.HasPrefix(data, []byte("version https://git-lfs")) {
-		err = fmt.Errorf("%s is a git-lfs pointer; run `git lfs pull`", name)
 	}
 	return data, err == nil, err
 }

@@ -15,7 +15,7 @@ func init() {
 		Flags: append(outputFlags("write the draft to `FILE`"),
 			&cli.StringFlag{Name: "ranks", TakesFile: true, Usage: "keep the output rows that `FILE` ranks (required, unless the draft is full)"},
 			&cli.IntFlag{Name: "top", Usage: "use only the first `N` ranks", DefaultText: "all"},
-			&cli.BoolFlag{Name: "any-model", Usage: "accept ranks of another model with the same vocabulary", DisableDefaultText: true},
+			anyModelFlag(),
 			&cli.BoolFlag{Name: "full", Usage: "keep the whole vocabulary, as llama.cpp needs", DisableDefaultText: true},
 			&cli.BoolFlag{Name: "head-only", Usage: "copy the ranked output rows alone", DisableDefaultText: true},
 			&cli.StringFlag{Name: "original", TakesFile: true, Usage: "take the weights from `SRC`, the model before quantizing, to round them once"},
@@ -28,6 +28,10 @@ func init() {
 		),
 		Action: cutDraft,
 	})
+}
+
+func anyModelFlag() cli.Flag {
+	return &cli.BoolFlag{Name: "any-model", Usage: "accept ranks of another model with the same vocabulary", DisableDefaultText: true}
 }
 
 func cutDraft(c *cli.Context) error {

@@ -28,7 +28,7 @@ func init() {
 			&cli.StringFlag{Name: "d2t", Usage: "store ids as `TYPE`: i32 or i64", DefaultText: "i32"},
 			&cli.BoolFlag{Name: "sglang", Usage: "also write SGLang's token map to FILE.pt", DisableDefaultText: true},
 			&cli.BoolFlag{Name: "validate", Usage: "time drafting with the trimmed head against the full one", DisableDefaultText: true},
-			&cli.StringFlag{Name: "hidden", Usage: "validate with hidden states `WHEN`: after-norm or before-norm", DefaultText: "after-norm"},
+			hiddenFlag(),
 			&cli.StringSliceFlag{Name: "corpus", TakesFile: true, Usage: "rank the corpus in `FILE` and generate nothing; repeat to merge"},
 		}, generationFlags("4 x top, or 16 x top on a GPU"), sessionFlags(), deviceFlags()),
 		Action: mineRanks,
@@ -79,7 +79,7 @@ func mineRanks(c *cli.Context) error {
 	}
 	err = mint(c, &recipes.Ranks{
 		Model: recipes.From(c.Args().First()), Top: c.Int("top"), Method: c.String("method"), Corpus: refsOf(c, "corpus"), Mining: mining,
-		D2T: c.String("d2t"), SGLang: c.Bool("sglang"), Validate: c.Bool("validate"), Hidden: c.String("hidden"),
+		D2T: c.String("d2t"), SGLang: c.Bool("sglang"), Validate: c.Bool("validate"), Hidden: hiddenOf(c),
 	})
 	if unfinished, ok := errors.AsType[recipes.Unfinished](err); ok {
 		return show(c, unfinished, func(w io.Writer) { line(w, "%s: %v", mining.Session.Store, unfinished) })
@@ -95,10 +95,8 @@ func refsOf(c *cli.Context, flag string) (refs []recipes.Ref) {
 }
 
 func miningOf(c *cli.Context) (m recipes.Mining, err error) {
-	for _, name := range []string{"top", "tokens", "max-tokens", "limit", "concurrency"} {
-		if c.IsSet(name) && c.Int(name) < 1 {
-			return m, usageError(c, "--%s must be 1 or more", name)
-		}
+	if err := requirePositive(c, "top", "tokens", "max-tokens", "limit", "concurrency"); err != nil {
+		return m, err
 	}
 	m = recipes.Mining{
 		Prompts: refsOf(c, "prompts"), Tokens: c.Int("tokens"), MaxTokens: c.Int("max-tokens"), Raw: c.Bool("raw"),

@@ -24,7 +24,7 @@ func headFlags() []cli.Flag {
 	return []cli.Flag{
 		&cli.StringFlag{Name: "draft", TakesFile: true, Usage: "draft with the head in `FILE`, masked or not"},
 		&cli.StringFlag{Name: "ranks", TakesFile: true, Usage: "trim the model's own head to the ids in `FILE`"},
-		&cli.BoolFlag{Name: "any-model", Usage: "accept ranks of another model with the same vocabulary", DisableDefaultText: true},
+		anyModelFlag(),
 		hiddenFlag(),
 	}
 }
