@@ -9,6 +9,7 @@ import (
 
 	"github.com/ingot-build/ingot/internal/hub"
 	"github.com/ingot-build/ingot/manifest"
+	"github.com/ingot-build/ingot/tensor"
 )
 
 // PublishOptions say where a folder goes.
@@ -90,6 +91,19 @@ func quotedPrompts(m *manifest.Manifest) (file, source string) {
 	return "", ""
 }
 
+// checkPages refuses a card or a page that was written for an earlier build.
+func checkPages(folder *localFolder, manifests []manifest.Stored) error {
+	for _, name := range []string{manifest.CardName, manifest.PageName} {
+		// A page that cannot be read is absent, or fails when it is hashed.
+		page, _ := tensor.ReadFile(folder, name)
+		_, seal, stamped := strings.Cut(string(page), manifest.PageStamp)
+		if stamped && !slices.ContainsFunc(manifests, func(m manifest.Stored) bool { return strings.HasPrefix(seal, manifest.Short(m.Seal)) }) {
+			return fmt.Errorf("%s describes an earlier build: run `ingot report` again, or correct it and delete its line %q", name, manifest.PageStamp+"...")
+		}
+	}
+	return nil
+}
+
 func (p *Published) choose(ctx context.Context, folder *localFolder, opts PublishOptions) error {
 	if folder.file != "" {
 		return fmt.Errorf("%s is a file: publish the folder that holds it and its receipts", folder.file)
@@ -102,6 +116,9 @@ func (p *Published) choose(ctx context.Context, folder *localFolder, opts Publis
 		if file, prompts := quotedPrompts(m.Manifest); file != "" && !opts.WithPrompts {
 			return fmt.Errorf("%s quotes the prompts of %s, and the receipts list it: pass --with-prompts if others may read them, or build from other prompts", file, prompts)
 		}
+	}
+	if err := checkPages(folder, receipts.Manifests); err != nil {
+		return err
 	}
 	hashing := manifest.VerifyOptions{Progress: opts.Progress.hashing}
 	findings, files, err := receipts.Verify(ctx, hashing)

@@ -92,6 +92,10 @@ func TraceFile(ctx context.Context, spec string, opts TraceOptions) (_ *Trace, e
 		models = append(models, model)
 	}
 	file, trace := models[0], &Trace{}
+	// A checkpoint's quantized tensors are expanded as it loads, which hides how they were rounded.
+	if file.source.File == "" {
+		return nil, fmt.Errorf("%s is a folder or a repository: audit takes one GGUF (hf:owner/repo:file), and `ingot diff` compares checkpoints", spec)
+	}
 	for _, t := range file.Tensors {
 		trace.Tensors = append(trace.Tensors, Traced{Name: t.Name, Type: t.Type, Verdict: Foreign, Note: "no source has it"})
 	}

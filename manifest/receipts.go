@@ -19,6 +19,9 @@ const (
 	PageName = "report.html"
 )
 
+// PageStamp starts the last line of those pages. The short seal of their manifest follows it.
+const PageStamp = "<!-- ingot report of "
+
 // signatureSuffix follows a lone file's name in the name of its signature.
 const signatureSuffix = ".sig"
 

@@ -9,6 +9,7 @@ import (
 	"fmt"
 	htmltemplate "html/template"
 	"io/fs"
+	"net/url"
 	"os"
 	"path/filepath"
 	"slices"
@@ -46,7 +47,7 @@ func Card(m manifest.Stored) ([]byte, error) {
 	}
 	var card bytes.Buffer
 	err = texttemplate.Must(texttemplate.New("card.md").Funcs(formats).ParseFS(templates, "templates/card.md")).Execute(&card, s)
-	return stamp(card.Bytes()), err
+	return stamp(card.Bytes(), m.Seal), err
 }
 
 // Page returns a web page that needs no other file and runs no script.
@@ -57,22 +58,24 @@ func Page(m manifest.Stored) ([]byte, error) {
 	}
 	var page bytes.Buffer
 	err = htmltemplate.Must(htmltemplate.New("page.html").Funcs(formats).ParseFS(templates, "templates/page.*")).Execute(&page, s)
-	return stamp(page.Bytes()), err
+	return stamp(page.Bytes(), m.Seal), err
 }
 
-const stampStart = "<!-- ingot report "
-
-// stamp ends a page with its own digest, by which Write knows that nobody edited it.
-func stamp(page []byte) []byte {
+// stamp ends a page with its manifest's seal, and its own digest, by which Write knows that nobody edited it.
+func stamp(page []byte, seal string) []byte {
 	page = bytes.TrimSpace(page)
-	return fmt.Appendf(nil, "%s\n\n%s%s -->\n", page, stampStart, manifest.Short(digest.Bytes(page)))
+	return fmt.Appendf(nil, "%s\n\n%s%s, %s", page, manifest.PageStamp, url.QueryEscape(manifest.Short(seal)), stampEnd(page))
+}
+
+func stampEnd(page []byte) string {
+	return manifest.Short(digest.Bytes(bytes.TrimSpace(page))) + " -->\n"
 }
 
 func unedited(data []byte) bool {
 	text, err := textfile.Decode(data)
 	text = bytes.TrimSpace(bytes.ReplaceAll(text, []byte("\r\n"), []byte("\n")))
-	end := bytes.LastIndex(text, []byte(stampStart))
-	return err == nil && end >= 0 && bytes.Equal(text, bytes.TrimSpace(stamp(text[:end])))
+	end := bytes.LastIndex(text, []byte(manifest.PageStamp))
+	return err == nil && end >= 0 && bytes.HasSuffix(text, []byte(strings.TrimSpace(stampEnd(text[:end]))))
 }
 
 // Write puts the card and the page into dir, and with them the in-toto statement

@@ -22,6 +22,9 @@ type License struct {
 
 var licenseFile = regexp.MustCompile(`(?i)^(licen[cs]e|notice|copying|use_policy)([-_][\w-]+)?(\.(md|txt|rst))?$`)
 
+// IsLicense reports whether a file's name is that of a licence or a notice.
+func IsLicense(name string) bool { return licenseFile.MatchString(name) }
+
 // readLicense reads the model card's front matter and the licence files, without
 // counting them as used. A lone local file has none: its neighbours may be
 // about anything.
@@ -37,7 +40,7 @@ func (s *Source) readLicense() error {
 	}
 	for _, name := range names {
 		isCard := strings.EqualFold(name, "README.md")
-		if !isCard && !licenseFile.MatchString(name) {
+		if !isCard && !IsLicense(name) {
 			continue
 		}
 		data, err := tensor.ReadFile(s.folder, name)
