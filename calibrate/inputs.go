@@ -87,7 +87,8 @@ func (in *inputs) observe(a sight) {
 // a sequence's first, which attention uses as a sink, and its mean, whose error
 // averaging over tokens does not shrink.
 func (in *inputs) emphasizeShared(covariance *solver.Covariance, values backend.Matrix, chunk *engine.Chunk) {
-	firstWeight, meanWeight := solver.Knob("SINK", 0.25), solver.Knob("MEAN", 4)
+	// Both weights are in units of the whole sequence.
+	const firstWeight, meanWeight = 0.25, 4
 	var picks []float32
 	start := -chunk.First
 	for _, sequence := range in.Sequences {
@@ -169,14 +170,13 @@ func (in *inputs) roundAll(ctx context.Context, names []string, expert int, cova
 			if size == 0 {
 				continue
 			}
-			key := size + 1000*int(solver.Knob("KEY", 0))
-			if factors[key] == nil {
-				if factors[key], err = covariance.Factor(ctx, size); err != nil {
+			if factors[size] == nil {
+				if factors[size], err = covariance.Factor(ctx, size); err != nil {
 					return fmt.Errorf("tensor %q: %w", name, err)
 				}
-				defer factors[key].Free()
+				defer factors[size].Free()
 			}
-			if err := target.Round(ctx, name, expert, factors[key]); err != nil {
+			if err := target.Round(ctx, name, expert, factors[size]); err != nil {
 				return err
 			}
 		}

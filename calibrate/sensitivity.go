@@ -23,23 +23,19 @@ const (
 
 // ChooseTypes measures the divergence that each matrix causes when it alone is rounded
 // with error feedback, and spends the budget accordingly. store holds the probes.
-func (r Run) ChooseTypes(ctx context.Context, budget *quantize.Budget, store quantize.Store) (quantize.Options, error) {
-	divergences, err := r.Sensitivities(ctx, budget, store)
-	if err != nil {
-		return quantize.Options{}, err
-	}
-	return budget.Choose(ctx, divergences)
-}
-
-// Sensitivities is the measuring half of ChooseTypes.
-func (r Run) Sensitivities(ctx context.Context, budget *quantize.Budget, store quantize.Store) (map[string]float64, error) {
+func (r Run) ChooseTypes(ctx context.Context, budget *quantize.Budget, store quantize.Store) (opts quantize.Options, err error) {
 	plan, names, err := budget.Probe()
 	if err != nil {
-		return nil, err
+		return opts, err
 	}
-	cut := len(r.Sequences) - probeSequences
+	held := probeSequences
+	if experts, _ := r.Model.Metadata.Int(r.Model.Key("expert_count")); experts > 0 {
+		// A token meets few experts, and one that is routed elsewhere weighs a lot.
+		held = max(held, min(4*held, len(r.Sequences)/2))
+	}
+	cut := len(r.Sequences) - held
 	if cut < 1 {
-		return nil, errors.New("choosing types needs at least three sequences of calibration text: give more of it")
+		return opts, errors.New("choosing types needs at least three sequences of calibration text: give more of it")
 	}
 	rounding, measuring := r, r
 	rounding.Sequences, measuring.Sequences = r.Sequences[:min(cut, probeCalibration)], nil
@@ -47,9 +43,13 @@ func (r Run) Sensitivities(ctx context.Context, budget *quantize.Budget, store q
 		measuring.Sequences = append(measuring.Sequences, sequence[:min(len(sequence), probeTokens)])
 	}
 	if err := rounding.Round(ctx, plan.Feedback(store)); err != nil {
-		return nil, err
+		return opts, err
 	}
-	return measuring.measure(ctx, plan.Model, names)
+	divergences, err := measuring.measure(ctx, plan.Model, names)
+	if err != nil {
+		return opts, err
+	}
+	return budget.Choose(ctx, divergences)
 }
 
 // A probe is the hidden states of the model with a few matrices rounded.

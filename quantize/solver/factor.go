@@ -6,20 +6,11 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"os"
 	"slices"
-	"strconv"
 
 	"github.com/ingot-build/ingot/engine/backend"
 	"github.com/ingot-build/ingot/internal/parallel"
 )
-
-func Knob(name string, otherwise float64) float64 {
-	if v, err := strconv.ParseFloat(os.Getenv(name), 64); err == nil {
-		return v
-	}
-	return otherwise
-}
 
 // ErrNotFinite means that the inputs held a NaN or an infinity.
 var ErrNotFinite = errors.New("the sample inputs are not finite")
@@ -76,7 +67,7 @@ func (c *Covariance) Factor(ctx context.Context, groupValues int) (*Factor, erro
 		r: c.device.NewMatrix(cols, cols), inverses: c.device.NewMatrix(cols, groupValues),
 	}
 	// Rounding can leave nearly dependent columns a negative pivot; more damping cures it.
-	for own := float32(Knob("OWN", 1e-3)); own < 100; own *= 10 {
+	for own := float32(ownDamping); own < 100; own *= 10 {
 		for i, sum := range diagonal {
 			square[i*cols+i] = sum + own*sum
 		}
@@ -103,11 +94,12 @@ func (f *Factor) Free() {
 }
 
 // ownDamping is added to each column, as a share of its own sum.
-var ownDamping = float32(Knob("OWN", 1e-3))
+const ownDamping = 1e-3
 
-// commonDamping stands for the inputs that the samples missed. It follows the
-// median column, because a few huge activations can make up nearly all of the mean.
-// With no samples at all, rounding becomes a plain search.
+// commonDamping stands for the inputs that the samples missed: other text, and with
+// few samples more of the same. It follows the median column, because a few huge
+// activations can make up nearly all of the mean. With no samples at all, rounding
+// becomes a plain search.
 func commonDamping(diagonal []float32, samples int) float32 {
 	sorted := slices.Sorted(slices.Values(diagonal))
 	sorted = sorted[max(slices.IndexFunc(sorted, func(x float32) bool { return x > 0 }), 0):]
@@ -115,7 +107,7 @@ func commonDamping(diagonal []float32, samples int) float32 {
 	if median == 0 {
 		return 1
 	}
-	return median * (float32(Knob("DA", 0.2)) + float32(Knob("DB", 2))*float32(len(diagonal))/float32(max(samples, 1)))
+	return median * (0.2 + 2*float32(len(diagonal))/float32(max(samples, 1)))
 }
 
 // roundingOrder puts the columns with the largest inputs first, where the most
