@@ -10,6 +10,7 @@ import (
 
 	"github.com/ingot-build/ingot/convert"
 	"github.com/ingot-build/ingot/internal/layout"
+	"github.com/ingot-build/ingot/internal/source"
 	"github.com/ingot-build/ingot/safetensors"
 	"github.com/ingot-build/ingot/tensor"
 )
@@ -22,7 +23,6 @@ var (
 	companion = regexp.MustCompile(`^((tokenizer|tokenizer_config|special_tokens_map|added_tokens|vocab|tekken|chat_template|generation_config|\w*processor_config)\.json` +
 		`|tokenizer\.model|merges\.txt|chat_template\.jinja)$`)
 	vocabulary = regexp.MustCompile(`^((tokenizer|vocab|tekken)\.json|tokenizer\.model)$`)
-	license    = regexp.MustCompile(`^(?i:licen[cs]e|notice|copying)[^/]*$`)
 	// overriding matches the other files that a loader may take in place of the export's own.
 	overriding = regexp.MustCompile(`^(model[^/]*\.safetensors|(hf_quant|adapter)_config\.json)$`)
 )
@@ -36,7 +36,7 @@ func (p *Plan) readCompanions(folder tensor.Folder) error {
 		return fmt.Errorf("%s has no tokenizer, which serving needs: copy the tokenizer's files from the model that this one was made from", folder.Name())
 	}
 	for _, name := range names {
-		if !companion.MatchString(name) && !license.MatchString(name) {
+		if !companion.MatchString(name) && !source.IsLicense(name) {
 			continue
 		}
 		data, err := tensor.ReadFile(folder, name)
