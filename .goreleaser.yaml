@@ -24,8 +24,8 @@ archives:
       - README*
       - CHANGELOG*
       - docs/*
-      - src: .release/**/*
-        dst: .
+      - {src: .release/THIRD_PARTY_LICENSES, strip_parent: true}
+      - {src: .release/completions/*, dst: completions, strip_parent: true}
 
 checksum:
   name_template: SHA256SUMS

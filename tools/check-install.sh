@@ -17,8 +17,8 @@ tar -xzf dist/ingot_*.tar.gz -C "$work/from-archive" --strip-components 1
 
 cd "$work"
 rm -rf clone
-test -s from-archive/THIRD_PARTY_LICENSES
-test -s from-archive/completions/ingot.bash
+grep -c '^====' from-archive/THIRD_PARTY_LICENSES
+bash -n from-archive/completions/ingot.bash
 for copy in from-git from-archive; do
 	"$copy/ingot" --version
 	HF_HUB_OFFLINE=1 "$copy/ingot" build demo -o "out-$copy" --no-cache
