@@ -112,7 +112,7 @@ func (e *Engine) Complete(ctx context.Context, job Job) ([]Result, error) {
 func (j *Job) check(g *Geometry) error {
 	switch {
 	case j.K < 0 || j.K > MaxK:
-		return fmt.Errorf("K is %d: draft from 1 to %d tokens a step", j.K, MaxK)
+		return fmt.Errorf("the draft length is %d: draft from 1 to %d tokens a step", j.K, MaxK)
 	case j.K > 0 && j.Head == nil:
 		return errors.New("speculation needs a draft head")
 	case j.K > 0 && len(j.MassTemperatures) > 0:

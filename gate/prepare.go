@@ -76,7 +76,7 @@ func (s *Settings) Prepare(subject Subject) (options Options, err error) {
 func (s *Settings) check() error {
 	for _, k := range s.K {
 		if k < 1 || k > engine.MaxK {
-			return fmt.Errorf("K is %d: use values from 1 to %d", k, engine.MaxK)
+			return fmt.Errorf("a draft length is %d: use values of K from 1 to %d", k, engine.MaxK)
 		}
 	}
 	if s.Count < 2 {

@@ -39,7 +39,7 @@ func (a *arena) take(rows, cols int) backend.Matrix {
 // "defer a.release(a.arenaMark)".
 func (a *arena) release(mark arenaMark) { a.arenaMark = mark }
 
-func (a *arena) free() {
+func (a *arena) freeSlabs() {
 	for _, slab := range a.slabs {
 		slab.Free()
 	}

@@ -204,7 +204,7 @@ func (t *trainer) load(ctx context.Context) error {
 }
 
 func (t *trainer) close() error {
-	t.arena.free()
+	t.freeSlabs()
 	t.frozen.free()
 	if t.parameters != nil {
 		t.parameters.free()
