@@ -203,7 +203,7 @@ func (p *Plan) checkNames(s *step) error {
 	if !s.written() {
 		return nil
 	}
-	taken := []string{manifest.FileName, manifest.SumsName, manifest.TimingsName, licensesFolder, stagingName, partsName}
+	taken := []string{manifest.FileName, manifest.SumsName, manifest.TimingsName, manifest.SignatureName, manifest.StatementName, licensesFolder, stagingName, partsName}
 	if p.options.Receipt != "" {
 		taken = []string{p.options.Receipt}
 	}

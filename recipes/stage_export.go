@@ -41,6 +41,9 @@ type exportResults struct {
 const defaultShardSize = 4e9
 
 func (e *Export) plan(p *planner) (*work, error) {
+	if p.Engine != "" && p.Engine != "vllm" {
+		return nil, fmt.Errorf("export writes checkpoints for vllm: use quantize for %s", p.Engine)
+	}
 	runs := e.Calibrate || e.KVCache
 	if !runs && (!e.Text.IsZero() || !e.Prompts.IsZero() || e.Tokens != 0 || e.Context != 0) {
 		return nil, errors.New("text, prompts, tokens and context are for calibrating: ask for that too")

@@ -1,6 +1,7 @@
 package recipes
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -201,7 +202,7 @@ func (s *step) result() (model *tensor.Model, err error) {
 	case s.work.Model != nil || strings.HasSuffix(in.File, ".gguf"):
 		s.model, err = gguf.Open(in, in.File)
 	default:
-		s.model, err = convert.Load(subfolder{in, s.File}, "")
+		s.model, err = convert.Load(subfolder{in, cmp.Or(s.File, s.ID)}, "")
 	}
 	return s.model, err
 }
@@ -274,7 +275,7 @@ type subfolder struct {
 }
 
 func (f subfolder) prefix() string {
-	if f.dir == "" || f.dir == "." {
+	if f.dir == "." {
 		return ""
 	}
 	return f.dir + "/"
