@@ -9,8 +9,8 @@ import (
 // Metadata is a model's key-value pairs in file order.
 type Metadata []Entry
 
-// An Entry's Value is a sized integer or float, a bool, a string, or a slice of
-// one of those; its Go type decides its GGUF type.
+// An Entry has as its Value a sized integer or float, a bool, a string, or a slice
+// of one of those; its Go type decides its GGUF type.
 type Entry struct {
 	Key   string
 	Value any
