@@ -58,7 +58,7 @@ func TestLlamaDraftsFromAFullDraft(t *testing.T) {
 func TestTorchLoadsTheTokenMap(t *testing.T) {
 	var data bytes.Buffer
 	fixture.Must(t, frspec.Ranks{248319, 0, 7}.WriteTorch(&data))
-	const asSGLang = "import sys, torch; print(torch.tensor(torch.enginetest.Convert(sys.argv[1], weights_only=True), dtype=torch.int64).tolist())"
+	const asSGLang = "import sys, torch; print(torch.tensor(torch.load(sys.argv[1], weights_only=True), dtype=torch.int64).tolist())"
 	if got, _ := peers.Run(t, peers.Python(t), "-c", asSGLang, save(t, "ranks.pt", data.String())); strings.TrimSpace(string(got)) != "[248319, 0, 7]" {
 		t.Errorf("torch read %s", got)
 	}
