@@ -62,11 +62,24 @@ func (c contest) ours(name string, plan *quantize.Plan) {
 	c.measure("ingot " + name)
 }
 
-// BenchmarkPlainNVFP4 compares NVFP4 without calibration. It takes a few minutes.
+// runOn has writer generate some tokens, and cuts the calibration text from its chats.
+func (c contest) runOn(writer *tensor.Model, generated, tokens int) Run {
+	c.Helper()
+	answers, err := Generate(c.Context(), writer, Generation{Tokens: generated, Engine: engine.Options{Device: "cpu"}})
+	fixture.Must(c, err)
+	sample, err := SampleOf(c.model, answers)
+	fixture.Must(c, err)
+	return Run{Device: enginetest.Open(c, "cpu"), Model: c.model, Sequences: sample.Calibration(tokens, DefaultContext)}
+}
+
+// BenchmarkPlainNVFP4 compares NVFP4 without error feedback. It takes a few minutes.
 func BenchmarkPlainNVFP4(b *testing.B) {
 	c := newContest(b, "360M", 8)
 	c.theirNVFP4("q5_1")
 	c.ours("NVFP4", planOf(b, c.model, quantize.Options{Type: "nvfp4"}))
+	imatrix, err := c.runOn(c.model, ImatrixTokens, ImatrixTokens).Imatrix(b.Context())
+	fixture.Must(b, err)
+	c.ours("NVFP4, imatrix", planOf(b, c.model, quantize.Options{Type: "nvfp4", Imatrix: imatrix}))
 }
 
 // BenchmarkCalibration makes the table of docs/calibration.md. The larger model takes
@@ -74,12 +87,8 @@ func BenchmarkPlainNVFP4(b *testing.B) {
 func BenchmarkCalibration(b *testing.B) {
 	for size, chunks := range map[string]int{"135M": 16, "1.7B": 8} {
 		b.Run(size, func(b *testing.B) {
-			c, writer := newContest(b, size, chunks), smolLM(b, "135M")
-			answers, err := Generate(b.Context(), writer, Generation{Tokens: 30000, Engine: engine.Options{Device: "cpu"}})
-			fixture.Must(b, err)
-			sample, err := SampleOf(c.model, answers)
-			fixture.Must(b, err)
-			c.calibrated(Run{Device: enginetest.Open(b, "cpu"), Model: c.model, Sequences: sample.Calibration(FeedbackTokens, DefaultContext)})
+			c := newContest(b, size, chunks)
+			c.calibrated(c.runOn(smolLM(b, "135M"), 30000, FeedbackTokens))
 		})
 	}
 }
@@ -87,7 +96,6 @@ func BenchmarkCalibration(b *testing.B) {
 func (c contest) calibrated(run Run) {
 	imatrix, err := run.Imatrix(c.Context())
 	fixture.Must(c, err)
-	c.ours("NVFP4, imatrix", planOf(c, c.model, quantize.Options{Type: "nvfp4", Embeddings: "q8_0", Imatrix: imatrix}))
 	// llama-imatrix would have no entry for the output head.
 	delete(imatrix.Entries, embeddingName)
 	weighted := c.save("imatrix.gguf", imatrix.Model())
