@@ -98,7 +98,8 @@ func TestCompareAgreesWithLlamaPerplexity(t *testing.T) {
 }
 
 func TestImatrixAgreesWithLlamaImatrix(t *testing.T) {
-	const context, chunks = 128, 4
+	// Q8_0 routes a few tokens to other experts, so each expert needs some hundreds.
+	const context, chunks = 128, 16
 	b, run, _ := tinyBench(t, context, chunks)
 	ours, err := run.Imatrix(t.Context())
 	fixture.Must(t, err)

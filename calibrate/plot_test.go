@@ -1,12 +1,14 @@
 package calibrate
 
 import (
+	"cmp"
 	"flag"
 	"fmt"
 	"html"
 	"math"
 	"os"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -38,12 +40,12 @@ func drawPanel(svg *strings.Builder, title string, files []plotted) {
 		narrow, wide, low, high = min(narrow, f.megabytes), max(wide, f.megabytes), min(low, f.kl/1.15), max(high, f.kl*1.15)
 	}
 	// Labels stand to the right of their points.
-	narrow, wide = narrow-(wide-narrow)/12, wide+(wide-narrow)*0.6
+	narrow, wide = narrow-(wide-narrow)/12, wide+(wide-narrow)*0.3
 	x := func(megabytes float64) float64 { return left + (right-left)*(megabytes-narrow)/(wide-narrow) }
 	y := func(kl float64) float64 { return foot - (foot-top)*math.Log(kl/low)/math.Log(high/low) }
 
 	put(`<text x="%d" y="22" font-size="14" font-weight="bold">%s</text>`, left, title)
-	for _, kl := range []float64{0.01, 0.02, 0.03, 0.05, 0.1, 0.2} {
+	for _, kl := range []float64{0.01, 0.02, 0.03, 0.05, 0.07, 0.1, 0.2} {
 		if kl > low && kl < high {
 			put(`<path d="M%d %.0[2]fH%d" stroke="#ddd"/><text x="%d" y="%.0[2]f" dy="4" text-anchor="end">%[5]g</text>`, left, y(kl), right, left-6, kl)
 		}
@@ -55,13 +57,21 @@ func drawPanel(svg *strings.Builder, title string, files []plotted) {
 	put(`<path d="M%d %dV%dH%d" fill="none" stroke="#888"/>`, left, top, foot, right)
 	put(`<text x="%d" y="%d" text-anchor="middle">file size, MB</text>`, (left+right)/2, foot+36)
 	put(`<text transform="translate(13 %d) rotate(-90)" text-anchor="middle">mean KL divergence</text>`, (top+foot)/2)
-	for _, f := range files {
+	slices.SortStableFunc(files, func(a, b plotted) int { return cmp.Compare(b.kl, a.kl) })
+	for i, f := range files {
+		// The labels of close neighbours move apart.
+		baseline := 4.0
+		for _, j := range []int{max(i-1, 0), min(i+1, len(files)-1)} {
+			if gap := math.Abs(y(f.kl) - y(files[j].kl)); gap < 12 && math.Abs(x(f.megabytes)-x(files[j].megabytes)) < 60 {
+				baseline += float64(i-j) * (12 - gap)
+			}
+		}
 		mark := `<path d="M-4-4h8v8h-8z"/>`
 		if f.maker == "ingot" {
 			mark = `<circle r="4.5"/>`
 		}
 		color := map[string]string{"ingot": "#0b62a4", "llama.cpp": "#b45309"}[f.maker]
-		put(`<g transform="translate(%.0f %.0f)" fill="%s">%s<text x="8" y="4">%s</text></g>`, x(f.megabytes), y(f.kl), color, mark, html.EscapeString(f.label))
+		put(`<g transform="translate(%.0f %.0f)" fill="%s">%s<text x="8" y="%.0f">%s</text></g>`, x(f.megabytes), y(f.kl), color, mark, baseline, html.EscapeString(f.label))
 	}
 }
 
