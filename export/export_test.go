@@ -13,6 +13,7 @@ import (
 
 	"github.com/ingot-build/ingot/calibrate"
 	"github.com/ingot-build/ingot/convert"
+	"github.com/ingot-build/ingot/engine"
 	"github.com/ingot-build/ingot/engine/enginetest"
 	"github.com/ingot-build/ingot/export"
 	"github.com/ingot-build/ingot/internal/fixture"
@@ -302,9 +303,16 @@ func TestThe122BGeometryPlansItsSize(t *testing.T) {
 func TestCalibrationLowersDivergence(t *testing.T) {
 	source := tinyMoE(t)
 	original := enginetest.Convert(t, source)
+	// With a few hundred tokens, one that a router sends elsewhere would decide the mean.
+	requests := slices.Repeat(enginetest.Requests(enginetest.Expected(t, "tiny-moe"), 64), 5)
+	for i := range requests {
+		requests[i].Sampling.Temperature, requests[i].Seed = 0.7, uint64(i)
+	}
+	answers, err := enginetest.Load(t, original, "cpu").Complete(t.Context(), engine.Job{Requests: requests})
+	fixture.Must(t, err)
 	var sequences [][]int32
-	for _, g := range enginetest.Expected(t, "tiny-moe") {
-		sequences = append(sequences, slices.Concat(g.Prompt, g.Tokens))
+	for i, answer := range answers {
+		sequences = append(sequences, slices.Concat(requests[i].Prompt, answer.Tokens))
 	}
 	run := calibrate.Run{Device: enginetest.Open(t, "auto"), Model: original, Sequences: sequences}
 	for _, typ := range []string{"int4:64", "nvfp4"} {

@@ -34,7 +34,7 @@ var quickStages = []string{
 	"{id: serving, quantize: {from: grafted, type: '${type}', embeddings: q5_k, output: q5_k}, file: trunk.gguf}",
 	"{id: ranks, ranks: {model: serving, top: 512, tokens: 128, max_tokens: 16}, file: ranks.gguf}",
 	"{id: draft, draft: {from: serving, ranks: ranks}, file: draft.gguf}",
-	"{id: exact, gate: {model: serving, k: 1, count: 1, max_tokens: 16}}",
+	"{id: exact, gate: {model: serving, k: 1, count: 2, max_tokens: 16}}",
 }
 
 // A site is a folder with recipes, a cache and the output folder "out".

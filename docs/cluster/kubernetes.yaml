@@ -1,4 +1,4 @@
-# Builds /work/recipe.yaml into /work/out in 8 parts. It needs a ReadWriteMany claim
+# Builds /data/recipe.yaml into /data/out in 8 parts. It needs a ReadWriteMany claim
 # named ingot-work, and an image of yours that has ingot, glibc, sh and CA certificates.
 #
 #   kubectl apply -f kubernetes.yaml
@@ -18,13 +18,13 @@ spec:
       containers:
         - name: ingot
           image: ingot
-          workingDir: /work
+          workingDir: /data
           command: [sh, -c, 'exec ingot build recipe.yaml -o out --part `expr $JOB_COMPLETION_INDEX + 1`/8']
-          env: [{name: HF_HOME, value: /work/hub}, {name: INGOT_CACHE, value: /work/cache}]
+          env: [{name: HF_HOME, value: /data/hub}, {name: INGOT_CACHE, value: /data/cache}]
           resources:
             requests: {cpu: "16", memory: 8Gi}
-          volumeMounts: [{name: work, mountPath: /work}]
-      volumes: [{name: work, persistentVolumeClaim: {claimName: ingot-work}}]
+          volumeMounts: [{name: data, mountPath: /data}]
+      volumes: [{name: data, persistentVolumeClaim: {claimName: ingot-work}}]
 ---
 apiVersion: batch/v1
 kind: Job
@@ -38,10 +38,10 @@ spec:
       containers:
         - name: ingot
           image: ingot
-          workingDir: /work
+          workingDir: /data
           command: [sh, -c, 'exec ingot build recipe.yaml -o out --join']
-          env: [{name: HF_HOME, value: /work/hub}, {name: INGOT_CACHE, value: /work/cache}]
+          env: [{name: HF_HOME, value: /data/hub}, {name: INGOT_CACHE, value: /data/cache}]
           resources:
             requests: {cpu: "16", memory: 8Gi}
-          volumeMounts: [{name: work, mountPath: /work}]
-      volumes: [{name: work, persistentVolumeClaim: {claimName: ingot-work}}]
+          volumeMounts: [{name: data, mountPath: /data}]
+      volumes: [{name: data, persistentVolumeClaim: {claimName: ingot-work}}]

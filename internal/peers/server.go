@@ -31,8 +31,9 @@ func Serve(tb testing.TB, tool string, args ...string) Server {
 	process := exec.CommandContext(tb.Context(), tool, append(defaults, args...)...)
 	process.Stderr = &log
 	fixture.Must(tb, process.Start())
-	ended := make(chan error, 1)
-	go func() { ended <- process.Wait() }()
+	// The end of the test kills the server, so how it ends says nothing.
+	ended := make(chan bool, 1)
+	go func() { ended <- process.Wait() == nil }()
 	tb.Cleanup(func() { <-ended })
 
 	server := Server{"http://127.0.0.1:" + port}
