@@ -91,7 +91,7 @@ func (j *job) encodeBlocks() {
 		j.eachScale(j.scalesDst[2*lane*j.groups:], writeScale)
 	case !j.Reference && j.format.grid.Kind == encode.FP4:
 		j.guessFP4()
-		j.searchScaleCodes()
+		j.searchScaleCodes(j.importance)
 	case !j.Reference && planned:
 		j.search(p)
 		searched = true

@@ -79,7 +79,7 @@ var weightedPlans = map[tensor.Type]plan{
 
 // integerRatios are listed by the lowest level.
 var integerRatios = map[float32][]encode.Ratio{
-	-8:   peakAt(-8, -8.57, -7.5, -9.25, -7, -10, -11, -12.5),
+	-8:   peakAt(-8, -8.57, -7.6, -7.2),
 	-128: peakAt(-128, -127, -126, -129.5),
 }
 

@@ -72,16 +72,22 @@ func (j *job) search(p plan) {
 // searchIntegers keeps scales positive, as vLLM's kernels may expect. It
 // searches the stored scales too, because BF16 moves INT8's top by half a level.
 func (j *job) searchIntegers() {
-	f := j.format
+	f, w := j.format, j.importance
+	if j.Importance == nil && f.grid.Lowest == -8 {
+		// The least squared error clips a long group's peak, and the model pays for
+		// that: on SmolLM2-1.7B it had 2.5 times the divergence.
+		j.weigh(encode.BySquare, f.GroupValues, 1)
+		w = j.weights
+	}
 	j.Reaches(f.grid, j.x, -f.grid.Lowest/f.grid.Highest, -1, j.scales)
-	j.FitScales(f.grid, integerRatios[f.grid.Lowest], j.x, j.importance, j.scales, j.inverses)
+	j.FitScales(f.grid, integerRatios[f.grid.Lowest], j.x, w, j.scales, j.inverses)
 	j.storeGrids()
-	j.searchScaleCodes()
+	j.searchScaleCodes(w)
 }
 
-func (j *job) searchScaleCodes() {
+func (j *job) searchScaleCodes(w []float32) {
 	f := j.format
-	j.SearchScaleCodes(f.grid, f.encoding, &windows[f.encoding], j.TensorScale, j.x, j.importance, j.scaleCodes)
+	j.SearchScaleCodes(f.grid, f.encoding, &windows[f.encoding], j.TensorScale, j.x, w, j.scaleCodes)
 	j.round()
 }
 
