@@ -62,7 +62,7 @@ func ExportHead(model *tensor.Model) (stored []tensor.Tensor, err error) {
 	}
 	for _, w := range config.HeadWeights() {
 		t, found := Unscaled(model, w.GGUF)
-		if !found || !SameShape(t.Shape, w.Shape) {
+		if !found || !tensor.SameShape(t.Shape, w.Shape) {
 			return nil, fmt.Errorf("the model has no tensor %s of shape %v", w.GGUF, w.Shape)
 		}
 		if w.AddOne {
@@ -99,11 +99,4 @@ func Unscaled(model *tensor.Model, name string) (tensor.Tensor, bool) {
 func HasTensorScale(model *tensor.Model, weight tensor.Tensor) bool {
 	scale, found := model.Tensor(tensor.ScaleName(weight.Name))
 	return found && weight.Values() > 0 && (scale.Values() == 1 || scale.Values() == quantize.Experts(weight))
-}
-
-// SameShape compares shapes without their axes of length one, which GGUF
-// writers keep or drop as they like.
-func SameShape(a, b []int64) bool {
-	isOne := func(size int64) bool { return size == 1 }
-	return slices.Equal(slices.DeleteFunc(slices.Clone(a), isOne), slices.DeleteFunc(slices.Clone(b), isOne))
 }

@@ -2,7 +2,6 @@ package engine
 
 import (
 	"fmt"
-	"slices"
 	"strings"
 
 	"github.com/ingot-build/ingot/engine/backend"
@@ -71,10 +70,6 @@ func (l *loader) has(name string) bool {
 
 func (l *loader) loading() bool { return l.err == nil && l.surveyed == nil }
 
-func withoutUnitAxes(shape []int64) []int64 {
-	return slices.DeleteFunc(slices.Clone(shape), func(size int64) bool { return size == 1 })
-}
-
 // find returns the named tensor with the given shape; axes of 1 do not count.
 func (l *loader) find(name string, shape ...int) (t tensor.Tensor, ok bool) {
 	if l.err != nil {
@@ -88,7 +83,7 @@ func (l *loader) find(name string, shape ...int) (t tensor.Tensor, ok bool) {
 	switch {
 	case !ok:
 		l.err = fmt.Errorf("tensor %s is missing: give a whole model, not a draft or a part of one", l.fullName(name))
-	case !slices.Equal(withoutUnitAxes(t.Shape), withoutUnitAxes(want)):
+	case !tensor.SameShape(t.Shape, want):
 		l.err = fmt.Errorf("tensor %s has shape %v, but the metadata calls for %v: convert the model again", t.Name, t.Shape, want)
 	case !codec.CanDecode(t.Type):
 		l.err = fmt.Errorf("%w: tensor %s has type %s, which ingot does not decode", ErrUnsupported, t.Name, t.Type)

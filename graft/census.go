@@ -89,7 +89,7 @@ func Compare(a, b Census) Comparison {
 		switch other, found := unmatched[e.Name]; {
 		case !found:
 			c.OnlyA = append(c.OnlyA, e)
-		case !convert.SameShape(e.Shape, other.Shape):
+		case !tensor.SameShape(e.Shape, other.Shape):
 			c.Reshaped = append(c.Reshaped, Pair{e, other})
 		case e.Type != other.Type:
 			c.Retyped = append(c.Retyped, Pair{e, other})

@@ -11,7 +11,6 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/ingot-build/ingot/convert"
 	"github.com/ingot-build/ingot/internal/parallel"
 	"github.com/ingot-build/ingot/internal/scratch"
 	"github.com/ingot-build/ingot/quantize"
@@ -59,7 +58,7 @@ type TensorDiff struct {
 func DiffTensors(ctx context.Context, a, b *tensor.Model, done func(bytes int64)) ([]TensorDiff, error) {
 	diffs := []TensorDiff{}
 	for _, t := range a.Tensors {
-		if other, shared := b.Tensor(t.Name); shared && convert.SameShape(t.Shape, other.Shape) {
+		if other, shared := b.Tensor(t.Name); shared && tensor.SameShape(t.Shape, other.Shape) {
 			diff, err := diffTensor(ctx, a, b, t.Name)
 			if err != nil {
 				return nil, err

@@ -186,3 +186,10 @@ func (t Tensor) ReadIDs() ([]int32, error) {
 	}
 	return ids, nil
 }
+
+// SameShape compares shapes without their axes of length one, which GGUF
+// writers keep or drop as they like.
+func SameShape(a, b []int64) bool {
+	isOne := func(size int64) bool { return size == 1 }
+	return slices.Equal(slices.DeleteFunc(slices.Clone(a), isOne), slices.DeleteFunc(slices.Clone(b), isOne))
+}
