@@ -74,7 +74,7 @@ func (t *Target) Reproduce(ctx context.Context, opts ReproduceOptions) (manifest
 // plan plans the manifest's recipe so that it can open the manifest's sources and nothing else.
 func (l *locator) plan(ctx context.Context, opts recipes.Options) (*recipes.Plan, error) {
 	for _, stage := range l.Stages {
-		if _, known := recipes.Algorithm(stage.Kind); !known {
+		if _, known := recipes.Algorithm(stage.Action); !known {
 			return nil, fmt.Errorf("stage %s is of the kind %q, which this ingot lacks: use ingot %s", stage.ID, stage.Kind, l.Ingot)
 		}
 	}

@@ -258,7 +258,7 @@ func lineage(m *manifest.Manifest, stage manifest.Stage) []manifest.Stage {
 // otherAlgorithms explains a difference by the algorithm versions behind it, if it can.
 func otherAlgorithms(m *manifest.Manifest, stage manifest.Stage) (explanation string) {
 	for i, s := range lineage(m, stage) {
-		if version, _ := recipes.Algorithm(s.Kind); version != s.Algorithm && (i == 0 || !s.Pinned()) {
+		if version, _ := recipes.Algorithm(s.Action); version != s.Algorithm && (i == 0 || !s.Pinned()) {
 			explanation = fmt.Sprintf("; stage %s was made by version %d of the %s algorithm and this ingot has version %d: use ingot %s",
 				s.ID, s.Algorithm, s.Kind, version, m.Ingot)
 		}

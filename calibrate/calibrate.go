@@ -12,8 +12,12 @@ import (
 	"github.com/ingot-build/ingot/tensor"
 )
 
-// Version numbers the algorithms. A change that moves a result raises it.
-const Version = 1
+// Version numbers the algorithms of calibration, the solver's included, and EvalVersion
+// that of Compare and its text. A change that moves a result raises its number.
+const (
+	Version     = 2
+	EvalVersion = 1
+)
 
 // The numbers of tokens that each job runs unless asked otherwise. Sums of squares
 // settle long before a whole covariance does.
@@ -57,6 +61,20 @@ func (r Run) eachChunk(ctx context.Context, stream *engine.Stream, model *tensor
 		visit(layer, chunk)
 	}
 	return errors.Join(ctx.Err(), r.Device.Err())
+}
+
+// pick returns a copy of some of m's rows, which the caller frees.
+func (r Run) pick(m backend.Matrix, rows []int32) backend.Matrix {
+	picked := r.Device.NewMatrix(len(rows), m.Cols)
+	r.Device.Copy(picked, nil, m, rows)
+	return picked
+}
+
+// upload returns values as a matrix, which the caller frees.
+func (r Run) upload(values []float32, cols int) backend.Matrix {
+	m := r.Device.NewMatrix(len(values)/cols, cols)
+	r.Device.Upload(m, values)
+	return m
 }
 
 // A hostCopy is a buffer that downloads reuse.

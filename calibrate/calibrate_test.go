@@ -97,10 +97,10 @@ func TestImatrixCoversEveryMatrix(t *testing.T) {
 func TestCalibratingLowersDivergence(t *testing.T) {
 	enginetest.EachDevice(t, func(t *testing.T, device string) {
 		model := enginetest.Model(t, "tiny-moe")
-		run := Run{Device: enginetest.Open(t, device), Model: model, Sequences: ownSample(t, model, device, 2048, false).Calibration(2048, 128)}
+		run := Run{Device: enginetest.Open(t, device), Model: model, Sequences: ownSample(t, model, device, 4096, false).Calibration(4096, 128)}
 		judge := run
 		var scored []Stretch
-		judge.Sequences, scored = ownSample(t, model, device, 1024, true).Evaluation(1024, DefaultContext)
+		judge.Sequences, scored = ownSample(t, model, device, 4096, true).Evaluation(4096, DefaultContext)
 		divergence := func(plan *quantize.Plan) float64 {
 			d, err := judge.Compare(t.Context(), plan.Model, scored)
 			fixture.Must(t, err)
@@ -119,7 +119,9 @@ func TestCalibratingLowersDivergence(t *testing.T) {
 
 		budget, err := quantize.NewBudget(model, quantize.Options{}, quantize.Target{Bits: plan.BitsPerWeight()})
 		fixture.Must(t, err)
-		opts, err := run.ChooseTypes(t.Context(), budget, newStore(t))
+		sensitivities, err := run.Sensitivities(t.Context(), budget, newStore(t))
+		fixture.Must(t, err)
+		opts, err := budget.Choose(t.Context(), sensitivities)
 		fixture.Must(t, err)
 		plan = planOf(t, model, opts)
 		fixture.Must(t, run.Round(t.Context(), plan.Feedback(newStore(t))))

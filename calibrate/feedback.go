@@ -19,7 +19,7 @@ type Target interface {
 // Round rounds the targets' matrices layer by layer, each against the covariance of
 // its inputs. Several targets share the pass, and give the same bytes as each alone.
 func (r Run) Round(ctx context.Context, targets ...Target) error {
-	in := &inputs{Run: r, targets: targets}
+	in := &inputs{Run: r, targets: targets, couplings: map[string]*coupling{}}
 	defer in.free()
 	return r.walk(ctx, in.observe, func() error { return in.round(ctx) })
 }

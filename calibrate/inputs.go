@@ -3,11 +3,9 @@ package calibrate
 import (
 	"context"
 	"fmt"
-	"math"
 	"slices"
 	"strings"
 
-	"github.com/ingot-build/ingot/engine"
 	"github.com/ingot-build/ingot/engine/backend"
 	"github.com/ingot-build/ingot/quantize/solver"
 )
@@ -17,7 +15,9 @@ type inputs struct {
 	Run
 	targets  []Target
 	products []*product
-	choices  hostCopy
+	// couplings holds, by name, what is known of the matrices whose rows are coupled.
+	couplings map[string]*coupling
+	host      hostCopy
 }
 
 // A product is the matrices that share an input. Plain matrices keep its covariance.
@@ -25,7 +25,10 @@ type inputs struct {
 type product struct {
 	names      []string
 	covariance *solver.Covariance
+	// sinks is set for the inputs of attention.
+	sinks *solver.Covariance
 
+	// values holds, up to filled, the inputs that are in no covariance yet.
 	values backend.Matrix
 	filled int
 	// rows lists the rows of values that each expert was given.
@@ -36,18 +39,24 @@ type product struct {
 
 func (in *inputs) free() {
 	for _, p := range in.products {
-		if p.values.Free(); p.covariance != nil {
-			p.covariance.Free()
-		}
+		p.values.Free()
+		p.covariance.Free()
+		p.sinks.Free()
+	}
+	for _, c := range in.couplings {
+		c.multipliers.Free()
 	}
 	in.products = nil
+	clear(in.couplings)
+}
+
+func (in *inputs) isRounded(name string) bool {
+	return slices.ContainsFunc(in.targets, func(t Target) bool { return t.GroupValues(name) > 0 })
 }
 
 // find returns the activation's product, or nil if none of its matrices is to be rounded.
 func (in *inputs) find(a sight) *product {
-	names := slices.DeleteFunc(slices.Clone(a.Weights), func(name string) bool {
-		return !slices.ContainsFunc(in.targets, func(t Target) bool { return t.GroupValues(name) > 0 })
-	})
+	names := slices.DeleteFunc(slices.Clone(a.Weights), func(name string) bool { return !in.isRounded(name) })
 	if len(names) == 0 {
 		return nil
 	}
@@ -56,7 +65,11 @@ func (in *inputs) find(a sight) *product {
 	}
 	p := &product{names: names}
 	if a.Experts.Empty() {
+		// Each sum reads and writes the whole covariance, so it takes many rows. The spare
+		// columns keep those rows from competing for the same lines of cache.
+		const rows, spare = 4096, 32
 		p.covariance = solver.NewCovariance(in.Device, a.Values.Cols)
+		p.values = in.Device.NewMatrix(max(min(rows, a.stream.Hidden.Rows), a.Values.Rows), a.Values.Cols+spare).ColRange(0, a.Values.Cols)
 	} else {
 		p.values = in.Device.NewMatrix(a.stream.Hidden.Rows*(a.Values.Rows/a.Experts.Rows), a.Values.Cols)
 		p.rows, p.shared = make([][]int32, a.stream.Geometry().Experts), !strings.Contains(names[0], "ffn_down")
@@ -66,65 +79,42 @@ func (in *inputs) find(a sight) *product {
 }
 
 func (in *inputs) observe(a sight) {
-	switch p := in.find(a); {
-	case p == nil:
-	case p.covariance != nil:
-		p.covariance.Add(a.Values)
-		if a.mixed != nil {
-			in.emphasizeShared(p.covariance, a.Values, a.mixed)
-		}
-	default:
-		in.Device.Copy(p.values.RowRange(p.filled, a.Values.Rows), nil, a.Values, nil)
-		choices := in.choices.of(in.Device, a.Experts)
+	p := in.find(a)
+	if p == nil {
+		return
+	}
+	if p.covariance != nil && p.filled+a.Values.Rows > p.values.Rows {
+		p.sum()
+	}
+	in.Device.Copy(p.values.RowRange(p.filled, a.Values.Rows), nil, a.Values, nil)
+	if p.covariance != nil {
+		in.observeSinks(p, a)
+		in.observeCouplings(a)
+	} else {
+		choices := in.host.of(in.Device, a.Experts)
 		for i := 0; i < len(choices) && in.Device.Err() == nil; i++ {
 			p.rows[int(choices[i])] = append(p.rows[int(choices[i])], int32(p.filled+inputRow(a.Activation, i)))
 		}
-		p.filled += a.Values.Rows
 	}
+	p.filled += a.Values.Rows
 }
 
-// emphasizeShared stresses the inputs of a mixer whose errors reach every later token:
-// a sequence's first, which attention uses as a sink, and its mean, whose error
-// averaging over tokens does not shrink.
-func (in *inputs) emphasizeShared(covariance *solver.Covariance, values backend.Matrix, chunk *engine.Chunk) {
-	// Both weights are in units of the whole sequence.
-	const firstWeight, meanWeight = 0.25, 4
-	var picks []float32
-	start := -chunk.First
-	for _, sequence := range in.Sequences {
-		first, end := max(start, 0), min(start+len(sequence), chunk.Rows)
-		if first < end {
-			sink, mean := make([]float32, chunk.Rows), make([]float32, chunk.Rows)
-			if first == start {
-				sink[first] = sqrt(firstWeight * float64(len(sequence)))
-			}
-			for i := first; i < end; i++ {
-				mean[i] = sqrt(meanWeight / float64(end-first))
-			}
-			picks = append(append(picks, sink...), mean...)
-		}
-		start += len(sequence)
-	}
-	rows := len(picks) / chunk.Rows
-	picker, picked := in.Device.NewMatrix(rows, chunk.Rows), in.Device.NewMatrix(rows, values.Cols)
-	defer picker.Free()
-	defer picked.Free()
-	in.Device.Upload(picker, picks)
-	in.Device.Gemm(backend.Product{C: picked, A: picker, B: values, Alpha: 1})
-	covariance.Emphasize(picked)
+func (p *product) sum() {
+	p.covariance.Add(p.values.RowRange(0, p.filled))
+	p.filled = 0
 }
-
-func sqrt(x float64) float32 { return float32(math.Sqrt(x)) }
 
 // round rounds the matrices of every product that was observed, and forgets them.
 func (in *inputs) round(ctx context.Context) error {
 	defer in.free()
 	for _, p := range in.products {
 		var err error
-		if p.covariance != nil {
-			err = in.roundAll(ctx, p.names, 0, p.covariance)
-		} else {
+		if p.covariance == nil {
 			err = in.roundExperts(ctx, p)
+		} else if p.sum(); p.sinks != nil {
+			err = in.roundAttention(ctx, p)
+		} else {
+			err = in.roundAll(ctx, p.names, 0, p.covariance)
 		}
 		if err != nil {
 			return err
@@ -162,23 +152,40 @@ func (in *inputs) roundExperts(ctx context.Context, p *product) error {
 }
 
 // roundAll rounds matrices that share a covariance, which it factors once for each size of group.
-func (in *inputs) roundAll(ctx context.Context, names []string, expert int, covariance *solver.Covariance) (err error) {
+func (in *inputs) roundAll(ctx context.Context, names []string, expert int, covariance *solver.Covariance) error {
 	factors := map[int]*solver.Factor{}
-	for _, target := range in.targets {
-		for _, name := range names {
+	defer func() {
+		for _, factor := range factors {
+			factor.Free()
+		}
+	}()
+	round := func(name string) error {
+		rows, err := in.couplingOf(ctx, name)
+		if err != nil {
+			return fmt.Errorf("tensor %q: %w", name, err)
+		}
+		defer rows.Free()
+		for _, target := range in.targets {
 			size := target.GroupValues(name)
 			if size == 0 {
 				continue
 			}
 			if factors[size] == nil {
-				if factors[size], err = covariance.Factor(ctx, size); err != nil {
+				factor, err := covariance.Factor(ctx, size)
+				if err != nil {
 					return fmt.Errorf("tensor %q: %w", name, err)
 				}
-				defer factors[size].Free()
+				factors[size] = factor
 			}
-			if err := target.Round(ctx, name, expert, factors[size]); err != nil {
+			if err := target.Round(ctx, name, expert, factors[size].With(rows)); err != nil {
 				return err
 			}
+		}
+		return nil
+	}
+	for _, name := range names {
+		if err := round(name); err != nil {
+			return err
 		}
 	}
 	return nil

@@ -133,8 +133,8 @@ func readChats(t *tokenizer.Tokenizer, folder tensor.Folder, name string) (chats
 
 // A Generation asks for a model's own answers.
 type Generation struct {
-	// Prompts default to the built-in pack, of which HeldOut picks the eighth that
-	// calibration never sees.
+	// Prompts default to the built-in chats and documents, or with HeldOut to the eighth
+	// of those chats that calibration never sees.
 	Prompts []corpus.Prompt
 	HeldOut bool
 	// Tokens is the number of tokens to generate.
@@ -146,24 +146,34 @@ type Generation struct {
 // Generate samples model's answers. Float weights are quantized on the way, which
 // makes generating several times as fast and takes a third of the memory.
 func Generate(ctx context.Context, model *tensor.Model, g Generation) (*corpus.Corpus, error) {
+	// Greedy answers repeat themselves, and so reach few of the model's features.
+	settings := corpus.Settings{Sampling: engine.Sampling{Temperature: 1, TopP: 0.98}}
 	if g.Prompts == nil {
-		pack, err := corpus.Builtin(corpus.Mixed)
-		if err != nil {
+		var err error
+		if g.Prompts, settings.Weights, err = builtinPrompts(g.HeldOut); err != nil {
 			return nil, err
-		}
-		for i, prompt := range pack {
-			if (i%8 == 0) == g.HeldOut {
-				g.Prompts = append(g.Prompts, prompt)
-			}
 		}
 	}
 	model, err := narrowed(model, "q4_k_m")
 	if err != nil {
 		return nil, err
 	}
-	// Greedy answers repeat themselves, and so reach few of the model's features.
-	settings := corpus.Settings{Sampling: engine.Sampling{Temperature: 1, TopP: 0.98}}
 	return corpus.OwnGenerations(ctx, model, g.Engine, corpus.Job{Prompts: g.Prompts, Settings: settings, Tokens: g.Tokens, Progress: g.Progress})
+}
+
+func builtinPrompts(heldOut bool) (prompts []corpus.Prompt, weights map[string]float64, err error) {
+	pack, err := corpus.Builtin(corpus.Mixed)
+	for i, prompt := range pack {
+		if (i%8 == 0) == heldOut {
+			prompts = append(prompts, prompt)
+		}
+	}
+	if heldOut || err != nil {
+		return prompts, nil, err
+	}
+	// Documents take as many turns as all classes of chats together.
+	documents, err := corpus.Documents()
+	return append(prompts, documents...), map[string]float64{corpus.DocumentsClass: float64(len(corpus.BuiltinClasses))}, err
 }
 
 // window returns the ids from first on as a sequence that starts as the model expects.

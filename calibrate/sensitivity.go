@@ -14,69 +14,46 @@ import (
 
 const (
 	// The last probeSequences sequences, cut to probeTokens, are held out for measuring.
-	probeSequences = 2
-	probeTokens    = 128
+	probeSequences = 4
+	probeTokens    = 96
 	// probeCalibration is the most sequences that the probes are rounded against.
 	probeCalibration = 16
 	embeddingName    = "token_embd.weight"
 )
 
-// ChooseTypes measures the divergence that each matrix causes when it alone is rounded
-// with error feedback, and spends the budget accordingly. store holds the probes.
-func (r Run) ChooseTypes(ctx context.Context, budget *quantize.Budget, store quantize.Store) (opts quantize.Options, err error) {
+// Sensitivities measures the divergence that each of a budget's matrices causes when it
+// is rounded with error feedback. store holds the rounded matrices.
+func (r Run) Sensitivities(ctx context.Context, budget *quantize.Budget, store quantize.Store) (map[string]quantize.Sensitivity, error) {
 	plan, names, err := budget.Probe()
 	if err != nil {
-		return opts, err
+		return nil, err
 	}
 	held := probeSequences
 	if experts, _ := r.Model.Metadata.Int(r.Model.Key("expert_count")); experts > 0 {
 		// A token meets few experts, and one that is routed elsewhere weighs a lot.
-		held = max(held, min(4*held, len(r.Sequences)/2))
+		held *= 3
 	}
-	cut := len(r.Sequences) - held
-	if cut < 1 {
-		return opts, errors.New("choosing types needs at least three sequences of calibration text: give more of it")
+	if len(r.Sequences) < 3 {
+		return nil, errors.New("choosing types needs at least three sequences of calibration text: give more of it")
 	}
+	cut := max(len(r.Sequences)-held, len(r.Sequences)/2)
 	rounding, measuring := r, r
 	rounding.Sequences, measuring.Sequences = r.Sequences[:min(cut, probeCalibration)], nil
 	for _, sequence := range r.Sequences[cut:] {
 		measuring.Sequences = append(measuring.Sequences, sequence[:min(len(sequence), probeTokens)])
 	}
 	if err := rounding.Round(ctx, plan.Feedback(store)); err != nil {
-		return opts, err
+		return nil, err
 	}
-	divergences, err := measuring.measure(ctx, plan.Model, names)
-	if err != nil {
-		return opts, err
-	}
-	return budget.Choose(ctx, divergences)
+	return measuring.measure(ctx, plan.Model, names)
 }
 
-// A probe is the hidden states of the model with a few matrices rounded.
+// A probe is the hidden states of the model with one layer rounded, or one matrix that
+// is in no layer. Each costs half a forward pass, so a layer's matrices share one.
 type probe struct {
-	names  []string
 	hidden backend.Matrix
-}
-
-// partners are probed together, since each probe costs half a forward pass. Their
-// products are multiplied with each other, or are small.
-var partners = strings.NewReplacer("attn_k.", "attn_q.", "ffn_up", "ffn_gate", "ssm_alpha", "ssm_beta")
-
-func newProbes(names []string) (probes []*probe) {
-	for _, name := range names {
-		i := slices.IndexFunc(probes, func(p *probe) bool { return partners.Replace(p.names[0]) == partners.Replace(name) })
-		if i < 0 {
-			i, probes = len(probes), append(probes, &probe{})
-		}
-		probes[i].names = append(probes[i].names, name)
-	}
-	return probes
-}
-
-// in reports whether the probe's matrices belong to the layer.
-func (p *probe) in(id engine.LayerID) bool {
-	block, rest := tensor.BlockOf(p.names[0])
-	return block == id.Block && strings.HasPrefix(rest, "ffn_") == id.FeedForward
+	// shares holds each matrix's part in the probe's divergence.
+	shares map[string]quantize.Sensitivity
 }
 
 // A prober takes all probes through each layer while it is loaded.
@@ -85,12 +62,13 @@ type prober struct {
 	rounded *tensor.Model
 	stream  *engine.Stream
 	probes  []*probe
+	host    hostCopy
 }
 
-// modelOf returns the run's model with p's matrices rounded.
-func (w *prober) modelOf(p *probe) *tensor.Model {
+// modelWith returns the run's model with the named matrices rounded.
+func (w *prober) modelWith(names ...string) *tensor.Model {
 	model := w.Model.Clone()
-	for _, name := range p.names {
+	for _, name := range names {
 		t, _ := w.rounded.Tensor(name)
 		model.Tensors = append(slices.DeleteFunc(model.Tensors, func(t tensor.Tensor) bool {
 			return t.Name == name || t.Name == tensor.ScaleName(name)
@@ -99,21 +77,24 @@ func (w *prober) modelOf(p *probe) *tensor.Model {
 	return model
 }
 
-// with runs f while the stream works on p's hidden states.
-func (w *prober) with(p *probe, f func()) {
-	w.stream.Hidden, p.hidden = p.hidden, w.stream.Hidden
-	f()
-	w.stream.Hidden, p.hidden = p.hidden, w.stream.Hidden
+// with runs f while the stream works on other hidden states.
+func (w *prober) with(hidden backend.Matrix, f func() error) error {
+	own := w.stream.Hidden
+	defer func() { w.stream.Hidden = own }()
+	w.stream.Hidden = hidden
+	return f()
 }
 
-// fork starts p from a copy of hidden.
-func (w *prober) fork(p *probe, hidden backend.Matrix) {
-	p.hidden = w.Device.NewMatrix(hidden.Rows, hidden.Cols)
+// fork starts a probe from a copy of hidden.
+func (w *prober) fork(hidden backend.Matrix, shares map[string]quantize.Sensitivity) *probe {
+	p := &probe{w.Device.NewMatrix(hidden.Rows, hidden.Cols), shares}
 	w.Device.Copy(p.hidden, nil, hidden, nil)
+	w.probes = append(w.probes, p)
+	return p
 }
 
-func (r Run) measure(ctx context.Context, rounded *tensor.Model, names []string) (divergences map[string]float64, err error) {
-	w := &prober{Run: r, rounded: rounded, probes: newProbes(names)}
+func (r Run) measure(ctx context.Context, rounded *tensor.Model, names []string) (_ map[string]quantize.Sensitivity, err error) {
+	w := &prober{Run: r, rounded: rounded}
 	if w.stream, err = r.newStream(ctx, r.Model); err != nil {
 		return nil, err
 	}
@@ -123,48 +104,66 @@ func (r Run) measure(ctx context.Context, rounded *tensor.Model, names []string)
 			p.hidden.Free()
 		}
 	}()
-	if i := slices.IndexFunc(w.probes, func(p *probe) bool { return p.names[0] == embeddingName }); i >= 0 {
-		embedded, err := r.newStream(ctx, w.modelOf(w.probes[i]))
+	if slices.Contains(names, embeddingName) {
+		embedded, err := r.newStream(ctx, w.modelWith(embeddingName))
 		if err != nil {
 			return nil, err
 		}
-		w.fork(w.probes[i], embedded.Hidden)
+		w.fork(embedded.Hidden, map[string]quantize.Sensitivity{embeddingName: {Probe: 1}})
 		embedded.Free()
 	}
 	trunk := engine.BlockLayers(0, w.stream.Geometry().Blocks)
 	done := r.counter(len(trunk))
 	for _, id := range trunk {
-		if err := w.layer(ctx, id); err != nil {
+		inLayer := slices.DeleteFunc(slices.Clone(names), func(name string) bool {
+			block, rest := tensor.BlockOf(name)
+			return block != id.Block || strings.HasPrefix(rest, "ffn_") != id.FeedForward
+		})
+		if err := w.layer(ctx, id, inLayer); err != nil {
 			return nil, err
 		}
 		done()
 	}
+	if output := engine.OutputName(r.Model) + ".weight"; slices.Contains(names, output) {
+		if output != embeddingName {
+			w.fork(w.stream.Hidden, map[string]quantize.Sensitivity{output: {Probe: 1}})
+		}
+		if err := w.probeOutputInputs(output); err != nil {
+			return nil, err
+		}
+	}
 	return w.score(ctx)
 }
 
-func (w *prober) layer(ctx context.Context, id engine.LayerID) (err error) {
-	var started []*probe
-	for _, p := range w.probes {
-		if !p.hidden.Empty() {
-			started = append(started, p)
-		} else if p.in(id) {
-			w.fork(p, w.stream.Hidden)
-			if w.with(p, func() { err = w.stream.Through(ctx, w.modelOf(p), []engine.LayerID{id}, nil, nil) }); err != nil {
-				return err
-			}
-		}
+// layer takes every probe through a layer, and starts one for the layer's matrices.
+func (w *prober) layer(ctx context.Context, id engine.LayerID, names []string) error {
+	started := w.probes
+	var own *probe
+	if len(names) > 0 {
+		own = w.fork(w.stream.Hidden, nil)
 	}
 	// Sequences are shorter than any chunk, so no chunk needs another's history.
-	return w.eachChunk(ctx, w.stream, w.Model, id, func(layer *engine.Layer, chunk int) {
+	err := w.eachChunk(ctx, w.stream, w.Model, id, func(layer *engine.Layer, chunk int) {
 		w.stream.Advance(layer, chunk, nil)
 		for _, p := range started {
-			w.with(p, func() { w.stream.Advance(layer, chunk, nil) })
+			_ = w.with(p.hidden, func() error { w.stream.Advance(layer, chunk, nil); return nil })
 		}
 	})
+	if own == nil || err != nil {
+		return err
+	}
+	if own.shares, err = w.shareOut(ctx, id, own.hidden, names); err != nil {
+		return err
+	}
+	return w.through(ctx, own.hidden, w.modelWith(names...), id, nil)
 }
 
-// score gives each matrix of a probe an equal share of its mean divergence.
-func (w *prober) score(ctx context.Context) (map[string]float64, error) {
+func (w *prober) through(ctx context.Context, hidden backend.Matrix, model *tensor.Model, id engine.LayerID, observe func(engine.Activation)) error {
+	return w.with(hidden, func() error { return w.stream.Through(ctx, model, []engine.LayerID{id}, observe, nil) })
+}
+
+// score shares out each probe's mean divergence.
+func (w *prober) score(ctx context.Context) (map[string]quantize.Sensitivity, error) {
 	original, err := newHead(w.Device, w.stream, w.Model)
 	if err != nil {
 		return nil, err
@@ -180,30 +179,32 @@ func (w *prober) score(ctx context.Context) (map[string]float64, error) {
 	for i, b := range batches {
 		references[i], tokens = slices.Clone(original.logits(b)), tokens+len(b.next)
 	}
-	divergences := map[string]float64{}
+	sensitivities := map[string]quantize.Sensitivity{}
 	for _, p := range w.probes {
 		h := original
-		if p.names[0] == engine.OutputName(w.Model)+".weight" {
-			if h, err = newHead(w.Device, w.stream, w.modelOf(p)); err != nil {
+		if output := engine.OutputName(w.Model) + ".weight"; p.shares[output].Probe > 0 {
+			if h, err = newHead(w.Device, w.stream, w.modelWith(output)); err != nil {
 				return nil, err
 			}
 			defer h.free()
 		}
-		if p.hidden.Empty() {
-			w.fork(p, w.stream.Hidden)
-		}
+		var divergence float64
 		for i, b := range batches {
-			var scores []score
-			w.with(p, func() { scores, err = compareRows(ctx, references[i], h.logits(b), b.next) })
-			if err := errors.Join(w.Device.Err(), err); err != nil {
+			err := w.with(p.hidden, func() error {
+				scores, err := compareRows(ctx, references[i], h.logits(b), b.next)
+				for _, s := range scores {
+					divergence += s.kl / float64(tokens)
+				}
+				return errors.Join(w.Device.Err(), err)
+			})
+			if err != nil {
 				return nil, err
 			}
-			for _, s := range scores {
-				for _, name := range p.names {
-					divergences[name] += s.kl / float64(tokens*len(p.names))
-				}
-			}
+		}
+		for name, share := range p.shares {
+			sum := sensitivities[name]
+			sensitivities[name] = quantize.Sensitivity{Probe: sum.Probe + divergence*share.Probe, Inputs: sum.Inputs + divergence*share.Inputs}
 		}
 	}
-	return divergences, nil
+	return sensitivities, nil
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 
 	"github.com/ingot-build/ingot/engine"
+	"github.com/ingot-build/ingot/engine/backend"
 	"github.com/ingot-build/ingot/quantize"
 	"github.com/ingot-build/ingot/tensor"
 )
@@ -24,8 +25,10 @@ func narrowed(model *tensor.Model, mix string) (*tensor.Model, error) {
 type sight struct {
 	engine.Activation
 	stream *engine.Stream
-	// mixed is the chunk if the products' results pass to later tokens, and else nil.
-	mixed *engine.Chunk
+	// attention is set if the products make queries, keys and values. hidden is then
+	// their input before its norm.
+	attention *backend.AttentionConfig
+	hidden    backend.Matrix
 }
 
 // walk shows observe the input of every product: the trunk's, the output head's, then
@@ -48,8 +51,8 @@ func (r Run) walk(ctx context.Context, observe func(sight), finish func() error)
 			return r.eachChunk(ctx, stream, model, id, func(layer *engine.Layer, chunk int) {
 				stream.Advance(layer, chunk, func(a engine.Activation) {
 					s := sight{Activation: a, stream: stream}
-					if !id.FeedForward && a.Residual.Empty() {
-						s.mixed = &stream.Chunks[chunk]
+					if c := stream.Chunks[chunk]; a.Residual.Empty() {
+						s.attention, s.hidden = layer.Attention(), stream.Hidden.RowRange(c.First, c.Rows)
 					}
 					observe(s)
 				})

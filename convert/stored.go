@@ -79,10 +79,15 @@ func expertOf(fused tensor.Tensor, expert, first, rows int64) tensor.Tensor {
 	return t
 }
 
-// SourceColumn is the checkpoint's column that conversion puts at column i of a matrix.
-func (w Weight) SourceColumn(i int64) int64 {
-	if w.columns == nil {
+// SourceRow is the checkpoint's row that conversion puts at row i of a matrix.
+func (w Weight) SourceRow(i int64) int64 { return sourceOf(w.rows, i) }
+
+// SourceColumn is the same for columns.
+func (w Weight) SourceColumn(i int64) int64 { return sourceOf(w.columns, i) }
+
+func sourceOf(o *order, i int64) int64 {
+	if o == nil {
 		return i
 	}
-	return w.columns.of(i)
+	return o.of(i)
 }

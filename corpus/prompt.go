@@ -22,6 +22,8 @@ type Prompt struct {
 	// Class groups prompts for weighting and for evidence.
 	Class string
 	Chat  tokenizer.Chat
+	// Raw asks for the text to be continued as it is, whatever the settings say.
+	Raw bool
 	// Answer is the reply that the source gave to the chat, if any. Generating ignores it.
 	Answer string
 }
@@ -51,7 +53,7 @@ func (p Prompt) rawText() (string, error) {
 // Encode returns the ids that the model is given for the prompt. A model that
 // has no chat template gets the bare text.
 func (p Prompt) Encode(t *tokenizer.Tokenizer, settings Settings) (ids []int32, err error) {
-	if settings.Raw || !t.HasTemplate() {
+	if p.Raw || settings.Raw || !t.HasTemplate() {
 		var text string
 		text, err = p.rawText()
 		ids = t.Encode(text)
@@ -81,31 +83,46 @@ var BuiltinClasses = []string{"agentic", "chat", "code", "multilingual", "reason
 func Builtin(name string) ([]Prompt, error) {
 	var prompts []Prompt
 	for _, class := range BuiltinClasses {
-		if !strings.EqualFold(name, Mixed) && !strings.EqualFold(name, class) {
-			continue
-		}
-		data, err := pack.ReadFile("pack/" + class + ".jsonl")
-		if err != nil {
-			return nil, err
-		}
-		var tools []json.RawMessage
-		for i, line := range slices.Collect(bytes.Lines(data)) {
-			var text string
-			if line[0] == '[' {
-				tools = nil
-				err = json.Unmarshal(line, &tools)
-			} else if err = json.Unmarshal(line, &text); err == nil {
-				prompt := Prompt{Name: fmt.Sprintf("builtin:%s:%d", class, i+1), Class: class, Chat: tokenizer.UserChat(text)}
-				prompt.Chat.Tools = tools
-				prompts = append(prompts, prompt)
-			}
+		if strings.EqualFold(name, Mixed) || strings.EqualFold(name, class) {
+			some, err := readClass(class)
 			if err != nil {
 				return nil, err
 			}
+			prompts = append(prompts, some...)
 		}
 	}
 	if prompts == nil {
 		return nil, fmt.Errorf("no built-in prompts are called %q: use %s or %s", name, strings.Join(BuiltinClasses, ", "), Mixed)
+	}
+	return prompts, nil
+}
+
+// DocumentsClass is the class of Documents. It is no part of Mixed.
+const DocumentsClass = "documents"
+
+// Documents returns the first lines of many kinds of document, for a model to go on
+// with. They draw out what its answers seldom show, but its users paste in.
+func Documents() ([]Prompt, error) { return readClass(DocumentsClass) }
+
+func readClass(class string) (prompts []Prompt, err error) {
+	data, err := pack.ReadFile("pack/" + class + ".jsonl")
+	if err != nil {
+		return nil, err
+	}
+	var tools []json.RawMessage
+	for i, line := range slices.Collect(bytes.Lines(data)) {
+		var text string
+		if line[0] == '[' {
+			tools = nil
+			err = json.Unmarshal(line, &tools)
+		} else if err = json.Unmarshal(line, &text); err == nil {
+			prompt := Prompt{Name: fmt.Sprintf("builtin:%s:%d", class, i+1), Class: class, Chat: tokenizer.UserChat(text), Raw: class == DocumentsClass}
+			prompt.Chat.Tools = tools
+			prompts = append(prompts, prompt)
+		}
+		if err != nil {
+			return nil, err
+		}
 	}
 	return prompts, nil
 }

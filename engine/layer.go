@@ -20,6 +20,14 @@ type Layer struct {
 	resources
 }
 
+// Attention describes the layer if it attends, and is nil otherwise.
+func (l *Layer) Attention() *backend.AttentionConfig {
+	if a, ok := l.ops.(*attention); ok {
+		return &a.config
+	}
+	return nil
+}
+
 // BlockLayers lists the layers of the blocks from first up to end, in order.
 func BlockLayers(first, end int) (ids []LayerID) {
 	for block := first; block < end; block++ {

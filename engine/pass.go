@@ -5,8 +5,7 @@ import (
 	"github.com/ingot-build/ingot/internal/round"
 )
 
-// An Activation is the input of a product, shown before the product runs. Its
-// matrices are valid only during the call.
+// An Activation is the input of a product. Its matrices are valid only during the call.
 type Activation struct {
 	// Weights names the tensors that multiply Values.
 	Weights []string
@@ -14,8 +13,9 @@ type Activation struct {
 	// Experts, for stacks of experts, holds each token's k choices. Values then
 	// has one row for each token, or k.
 	Experts backend.Matrix
-	// Residual is the hidden state that the product is added to, if it is.
-	Residual backend.Matrix
+	// Residual is the hidden state that the product is about to be added to. A plain
+	// product that is added to none has run, and has its Results side by side.
+	Residual, Results backend.Matrix
 }
 
 // A pass is the working memory with which layers run on a device.
@@ -110,9 +110,9 @@ func gated(x backend.Matrix) backend.Input {
 
 // multiply puts in·wᵀ into buffer and returns that view of it.
 func (p *pass) multiply(buffer backend.Matrix, in backend.Input, w projection) backend.Matrix {
-	p.show(in, Activation{Weights: w.names})
 	dst := buffer.Reshape(in.X.Rows, aligned(w.outputs)).ColRange(0, w.outputs)
 	p.MatMul(dst, in, w.weights)
+	p.show(in, Activation{Weights: w.names, Results: dst})
 	return dst
 }
 

@@ -3,10 +3,8 @@ package export
 import (
 	"context"
 	"encoding/binary"
-	"math"
 
-	"github.com/x448/float16"
-
+	"github.com/ingot-build/ingot/kernels/encode"
 	"github.com/ingot-build/ingot/quantize"
 	"github.com/ingot-build/ingot/quantize/codec"
 	"github.com/ingot-build/ingot/quantize/solver"
@@ -15,7 +13,7 @@ import (
 
 // Feedback rounds a plan's matrices with the solver; it is a calibrate.Target. The
 // engine runs the converted model, so covariances come under GGUF's names and in
-// its order of columns. Weights are read from the checkpoint, and stay in its order.
+// its order of rows and columns. Weights are read from the checkpoint, and stay in its order.
 type Feedback struct {
 	modules map[string]*module
 	store   quantize.Store
@@ -54,8 +52,8 @@ func (f *Feedback) Round(ctx context.Context, name string, expert int, factor *s
 	size, groupsInRow := m.scheme.group, int(m.source.Cols())/m.scheme.group
 	// home is the checkpoint's group for each of the solver's.
 	home := func(group int) int {
-		within := group % groupsInRow
-		return group - within + int(owner.SourceColumn(int64(within*size)))/size
+		row, column := int64(group/groupsInRow), int64(group%groupsInRow*size)
+		return int(owner.SourceRow(row))*groupsInRow + int(owner.SourceColumn(column))/size
 	}
 	weights := make([]float32, len(original))
 	for group := range len(weights) / size {
@@ -79,10 +77,10 @@ func (f *Feedback) Round(ctx context.Context, name string, expert int, factor *s
 	return f.keep(m, whole)
 }
 
-func groupError(weights []float32, codes []uint8, levels []int8, scale float32) codec.Stats {
+func groupError(weights []float32, codes []uint8, levels *encode.Grid, scale float32) codec.Stats {
 	var missed, size float32
 	for i, weight := range weights {
-		difference := float32(levels[codes[i]])*scale - weight
+		difference := levels.Level(codes[i])*scale - weight
 		missed, size = missed+difference*difference, size+weight*weight
 	}
 	return codec.Stats{SquaredError: float64(missed), SquaredNorm: float64(size)}
@@ -121,24 +119,15 @@ func (m *matrix) grid() (*solver.Grid, error) {
 			return nil, err
 		}
 		scale, err := m.tensorScale()
-		return quantize.NVFP4Grid(format, scale), err
+		return solver.GridOf(format, scale), err
 	}
-	grid := &solver.Grid{Scale: brainScale}
+	scales := encode.Storage{Encoding: encode.BF16, Most: 0x1p120, Lead: 1}
 	if m.source.Type == tensor.F16 {
-		grid.Scale = halfScale
+		scales.Encoding, scales.Most = encode.F16, 65504
 	}
+	var levels []int8
 	for code := range 1 << m.scheme.bits {
-		grid.Levels = append(grid.Levels, int8(code-1<<(m.scheme.bits-1)))
+		levels = append(levels, int8(code-1<<(m.scheme.bits-1)))
 	}
-	return grid, nil
-}
-
-func brainScale(_ int, wanted float32) solver.Stored {
-	code := (math.Float32bits(max(wanted, -wanted)) + 1<<15) >> 16
-	return solver.Stored{Value: math.Float32frombits(code << 16), Code: int16(code)}
-}
-
-func halfScale(_ int, wanted float32) solver.Stored {
-	half := float16.Fromfloat32(max(wanted, -wanted))
-	return solver.Stored{Value: half.Float32(), Code: int16(half.Bits())}
+	return &solver.Grid{Levels: encode.NewGrid(encode.Linear, m.scheme.group, levels), Scales: scales, Unit: 1}, nil
 }

@@ -31,8 +31,9 @@ type Target struct {
 
 // A Budget chooses types so that a file of limited size diverges least.
 type Budget struct {
-	model *tensor.Model
-	opts  Options
+	model  *tensor.Model
+	opts   Options
+	engine target
 	// spare is the bytes that the free matrices share.
 	spare int64
 	free  []freeMatrix
@@ -64,7 +65,7 @@ func NewBudget(model *tensor.Model, opts Options, target Target) (*Budget, error
 	}
 	fileBytes := cmp.Or(target.FileBytes, int64(target.Bits*values/8)+headerRoom+file.Size-plan.Bytes())
 	engine, _ := parseTarget(opts.Engine) // New has checked it.
-	b := &Budget{model: model, opts: opts, spare: fileBytes - headerRoom - file.Size}
+	b := &Budget{model: model, opts: opts, engine: engine, spare: fileBytes - headerRoom - file.Size}
 	var least int64
 	trunk, _ := model.Blocks()
 	for _, c := range plan.Choices {
@@ -115,12 +116,16 @@ func (b *Budget) Probe() (plan *Plan, names []string, err error) {
 	return plan, names, err
 }
 
-// Choose takes the divergence that each probed matrix causes alone, and returns
-// options whose rules pin every choice.
-func (b *Budget) Choose(ctx context.Context, divergence map[string]float64) (Options, error) {
+// Choose takes the sensitivity of each probed matrix, and returns options whose rules
+// pin every choice.
+func (b *Budget) Choose(ctx context.Context, sensitivities map[string]Sensitivity) (Options, error) {
 	losses := make([][]float64, len(b.free))
 	err := parallel.For(ctx, len(b.free), func(i int) (err error) {
-		losses[i], err = b.free[i].losses(divergence[b.free[i].source.Name])
+		sensitivity := sensitivities[b.free[i].source.Name]
+		if b.engine.memra {
+			sensitivity.Inputs = 0
+		}
+		losses[i], err = b.free[i].losses(sensitivity)
 		return err
 	})
 	if err != nil {
@@ -152,7 +157,8 @@ func (b *Budget) options(losses [][]float64) Options {
 }
 
 // losses scales the probe's divergence by each type's squared error on a sample of rows.
-func (m freeMatrix) losses(divergence float64) ([]float64, error) {
+// Types in wide blocks add what their inputs lose beyond those of the others.
+func (m freeMatrix) losses(sensitivity Sensitivity) ([]float64, error) {
 	cols := m.source.Cols()
 	rows := min(m.source.RowCount(), max(slabValues/cols, 1))
 	sample, encoded := make([]float32, rows*cols), make([]byte, tensor.Q8_0.Bytes(rows*cols))
@@ -169,11 +175,13 @@ func (m freeMatrix) losses(divergence float64) ([]float64, error) {
 		}
 		losses = append(losses, stats.SquaredError)
 	}
-	scale := divergence / cmp.Or(losses[0], 1)
-	for i := range losses {
-		losses[i] *= scale
+	scale, losses := sensitivity.Probe/cmp.Or(losses[0], 1), losses[1:]
+	for i, typ := range m.types {
+		if losses[i] *= scale; typ.BlockValues() == WideBlock {
+			losses[i] += sensitivity.Inputs * 5 / 6
+		}
 	}
-	return losses[1:], nil
+	return losses, nil
 }
 
 // allot starts from the narrowest types, and keeps making the change that removes the

@@ -14,6 +14,42 @@ import (
 	"github.com/ingot-build/ingot/tensor"
 )
 
+func alike(names []string) map[string]quantize.Sensitivity {
+	sensitivities := map[string]quantize.Sensitivity{}
+	for _, name := range names {
+		sensitivities[name] = quantize.Sensitivity{Probe: 1}
+	}
+	return sensitivities
+}
+
+func TestBudgetAvoidsWideBlocksWhereInputsSuffer(t *testing.T) {
+	const name = "blk.1.ffn_up.weight"
+	model := synthetic(t, "llama", nil)
+	for engine, wide := range map[string]bool{"llama.cpp": false, "memra": true} {
+		budget, err := quantize.NewBudget(model, quantize.Options{Engine: engine}, quantize.Target{Bits: 5})
+		fixture.Must(t, err)
+		_, names, err := budget.Probe()
+		fixture.Must(t, err)
+		sensitivities := alike(names)
+		sensitivities[name] = quantize.Sensitivity{Probe: 1, Inputs: 1}
+		chosen, err := budget.Choose(t.Context(), sensitivities)
+		fixture.Must(t, err)
+		if w, _ := mustPlan(t, model, chosen).Model.Tensor(name); (w.Type.BlockValues() == quantize.WideBlock) != wide {
+			t.Errorf("%s gets %s", engine, w.Type)
+		}
+	}
+}
+
+func TestWideInputErrors(t *testing.T) {
+	inputs, want := make([]float32, 3*quantize.WideBlock), make([]float32, 3*quantize.WideBlock)
+	// The first block has a step of 2, the second of 1/4, and the third is zeros.
+	inputs[0], inputs[1], inputs[255], inputs[256], inputs[257] = -254, 0.75, 3.5, 31.75, 0.75
+	want[1], want[255] = -0.75, 0.5
+	if diff := cmp.Diff(want, quantize.WideInputErrors(inputs)); diff != "" {
+		t.Error(diff)
+	}
+}
+
 func TestBudget(t *testing.T) {
 	const tender, numb, fixed = "blk.1.ffn_up.weight", "blk.0.ffn_up.weight", "blk.0.attn_q.weight"
 	model := synthetic(t, "llama", nil)
@@ -22,12 +58,9 @@ func TestBudget(t *testing.T) {
 		fixture.Must(t, err)
 		_, names, err := budget.Probe()
 		fixture.Must(t, err)
-		divergences := map[string]float64{}
-		for _, name := range names {
-			divergences[name] = 1
-		}
-		divergences[tender], divergences[numb] = 1e5, 0
-		chosen, err := budget.Choose(t.Context(), divergences)
+		sensitivities := alike(names)
+		sensitivities[tender], sensitivities[numb] = quantize.Sensitivity{Probe: 1e5}, quantize.Sensitivity{}
+		chosen, err := budget.Choose(t.Context(), sensitivities)
 		fixture.Must(t, err)
 
 		// The rules alone pin the choice.

@@ -102,6 +102,9 @@ func (s *stored) round(ctx context.Context, expert int64, factor *solver.Factor)
 	source := s.encoder.source
 	rows := source.ExpertRows()
 	piece := min(max(pieceValues/source.Cols(), 1), rows)
+	if factor.Coupled() {
+		piece = rows
+	}
 	weights := make([]float32, piece*source.Cols())
 	for first := int64(0); first < rows; first += piece {
 		if err := s.roundPiece(ctx, expert*rows+first, weights[:min(piece, rows-first)*source.Cols()], factor); err != nil {
@@ -123,23 +126,22 @@ func (s *stored) roundPiece(ctx context.Context, first int64, weights []float32,
 	if err != nil {
 		return err
 	}
-	grid := newBlockGrid(format, len(weights), opts.TensorScale)
 	err = e.eachSlab(ctx, rows, func(at, n int64) error {
 		slab := weights[at*cols:][:n*cols]
 		if err := e.source.Read(first+at, slab); err != nil {
 			return err
 		}
-		return Locate(e.source.Tensor, first+at, grid.fit(int(at*cols), slab))
+		return Locate(e.source.Tensor, first+at, checkFinite(slab))
 	})
 	if err != nil {
 		return err
 	}
-	rounded, err := factor.Round(ctx, weights, &grid.Grid)
+	rounded, err := factor.Round(ctx, weights, solver.GridOf(format, opts.TensorScale))
 	if err != nil {
 		return err
 	}
 	return e.eachSlab(ctx, rows, func(at, n int64) error {
-		_, err := s.store.WriteAt(grid.pack(rounded, at*cols, n*cols), s.offset+s.at(first+at))
+		_, err := s.store.WriteAt(pack(format, rounded, at*cols, n*cols), s.offset+s.at(first+at))
 		return err
 	})
 }

@@ -64,7 +64,7 @@ func TestReceiptsDescribeTheFiles(t *testing.T) {
 			}
 		}
 	}
-	if version, _ := Algorithm("probe"); m.Stages[3].Algorithm != 7 || version != 7 {
+	if version, _ := Algorithm(manifest.Action{Kind: "probe"}); m.Stages[3].Algorithm != 7 || version != 7 {
 		t.Errorf("the probe's algorithm is recorded as %d", m.Stages[3].Algorithm)
 	}
 	onDisk := w.digests("base")

@@ -52,9 +52,9 @@ func (r *recorder) stage(s *step) manifest.Stage {
 	if known, ok := r.stages[s]; ok {
 		return known
 	}
-	k := kindOf(s.Params)
 	stage := manifest.Stage{ID: s.ID}
-	stage.Action = manifest.Action{Kind: k.name, Algorithm: k.algorithm, Engine: r.recipe.Engine, Device: s.device, Inputs: []manifest.Input{}}
+	stage.Action = manifest.Action{Kind: kindOf(s.Params).name, Engine: r.recipe.Engine, Device: s.device, Inputs: []manifest.Input{}}
+	stage.Algorithm, _ = Algorithm(stage.Action)
 	stage.Params = s.params
 	if len(s.Metadata) > 0 {
 		stage.Metadata = r.keep(json.Marshal(s.Metadata))

@@ -11,8 +11,10 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/ingot-build/ingot/calibrate"
 	"github.com/ingot-build/ingot/engine"
 	"github.com/ingot-build/ingot/internal/layout"
+	"github.com/ingot-build/ingot/manifest"
 	"github.com/ingot-build/ingot/tensor"
 )
 
@@ -138,9 +140,14 @@ func kindOf(params Params) kind {
 	panic(fmt.Sprintf("%T is not a registered kind of stage", params))
 }
 
-// Algorithm returns this release's algorithm version of a kind of stage.
-func Algorithm(kind string) (version int, known bool) {
-	k, known := kinds[kind]
+// Algorithm returns the algorithm version that this release would record for an action.
+// The kinds that run their model only when asked to calibrate count calibration's
+// changes only then, so that their other uses keep their receipts.
+func Algorithm(action manifest.Action) (version int, known bool) {
+	k, known := kinds[action.Kind]
+	if action.Pinned() && (k.name == "quantize" || k.name == "export") {
+		return k.algorithm + calibrate.Version - 1, known
+	}
 	return k.algorithm, known
 }
 

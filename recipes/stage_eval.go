@@ -7,7 +7,7 @@ import (
 	"github.com/ingot-build/ingot/calibrate"
 )
 
-func init() { register("eval", calibrate.Version, &Eval{}) }
+func init() { register("eval", calibrate.EvalVersion, &Eval{}) }
 
 // Eval measures a model's divergence from a reference, and can fail the build on it.
 // Its result is a calibrate.Divergence.

@@ -160,7 +160,11 @@ func (c *calibratedQuantize) run(ctx context.Context, r *runner) error {
 		if c.budget != nil {
 			choosing := run
 			choosing.Progress = c.sampler.progress(r, "choosing types", "layers")
-			if c.opts, err = choosing.ChooseTypes(ctx, c.budget, store); err != nil {
+			sensitivities, err := choosing.Sensitivities(ctx, c.budget, store)
+			if err != nil {
+				return err
+			}
+			if c.opts, err = c.budget.Choose(ctx, sensitivities); err != nil {
 				return err
 			}
 			result.Rules = c.opts.Rules

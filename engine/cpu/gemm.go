@@ -77,7 +77,9 @@ func (b *Backend) gemmBlock(w *worker, p *backend.Product, c block, depth int) {
 			b.kernels.Scale(out, sum, p.Alpha)
 			continue
 		}
-		b.kernels.Scale(out, out, p.Beta)
+		if p.Beta != 1 {
+			b.kernels.Scale(out, out, p.Beta)
+		}
 		b.kernels.AddScaled(out, sum, p.Alpha)
 	}
 }

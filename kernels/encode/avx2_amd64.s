@@ -46,6 +46,798 @@ strip:
 	VZEROUPPER
 	RET
 
+// func coverAVX2(grid *Grid, way int, values []float32, tightest []float32)
+// Requires: AVX
+TEXT ·coverAVX2(SB), $0-64
+	MOVQ    values_len+24(FP), AX
+	IMUL3Q  $0x00000004, AX, CX
+	MOVQ    values_base+16(FP), BX
+	VXORPS  Y2, Y2, Y2
+	VXORPS  Y3, Y3, Y3
+	VMOVUPS (BX), Y0
+	VMOVAPS Y0, Y2
+	VMOVAPS Y0, Y3
+	MOVQ    $+0, AX
+	CMPQ    AX, CX
+	JGE     l2
+
+l1:
+	VMOVUPS (BX)(AX*1), Y0
+	VMINPS  Y2, Y0, Y1
+	VMAXPS  Y3, Y0, Y0
+	VMOVAPS Y1, Y2
+	VMOVAPS Y0, Y3
+	LEAQ    32(AX), AX
+	CMPQ    AX, CX
+	JLT     l1
+
+l2:
+	VMOVAPS      Y2, Y4
+	VXORPS       Y2, Y2, Y2
+	VMINPS       Y2, Y4, Y0
+	VMAXPS       Y2, Y3, Y1
+	VMOVAPS      Y0, Y4
+	VMOVAPS      Y1, Y3
+	VBROADCASTSS constants<>+0(SB), Y0
+	VXORPS       Y0, Y3, Y0
+	VMINPS       Y0, Y4, Y1
+	MOVQ         grid+0(FP), AX
+	VBROADCASTSS 16(AX), Y0
+	VDIVPS       Y0, Y1, Y0
+	MOVQ         tightest_base+40(FP), AX
+	VMOVUPS      Y0, (AX)
+	MOVQ         tightest_base+40(FP), AX
+	VMOVUPS      Y2, 32(AX)
+	MOVQ         way+8(FP), AX
+	IMUL3Q       $0x00000020, AX, BX
+	MOVQ         $+32, AX
+	CMPQ         BX, AX
+	JNE          l4
+	VBROADCASTSS constants<>+0(SB), Y0
+	VXORPS       Y0, Y4, Y0
+	VCMPPS       $0x01, Y3, Y0, Y2
+	MOVQ         grid+0(FP), AX
+	VBROADCASTSS 16(AX), Y0
+	VDIVPS       Y0, Y3, Y1
+	MOVQ         tightest_base+40(FP), AX
+	VMOVUPS      (AX), Y0
+	VBLENDVPS    Y2, Y1, Y0, Y0
+	VMOVUPS      Y0, (AX)
+	JMP          l3
+
+l4:
+	MOVQ         way+8(FP), AX
+	IMUL3Q       $0x00000020, AX, BX
+	MOVQ         $+64, AX
+	CMPQ         BX, AX
+	JNE          l5
+	VSUBPS       Y4, Y3, Y1
+	MOVQ         grid+0(FP), AX
+	VBROADCASTSS 20(AX), Y0
+	VDIVPS       Y0, Y1, Y1
+	VBROADCASTSS constants<>+0(SB), Y0
+	VXORPS       Y0, Y4, Y0
+	MOVQ         tightest_base+40(FP), AX
+	VMOVUPS      Y1, (AX)
+	MOVQ         tightest_base+40(FP), AX
+	VMOVUPS      Y0, 32(AX)
+	JMP          l3
+
+l5:
+l3:
+	VZEROUPPER
+	RET
+
+// func chooseStepAVX2(grid *Grid, storage *Storage, trials []Trial, values []float32, weights []float32, units []float32, step []float32, codes []int32)
+// Requires: AVX, AVX2, F16C
+TEXT ·chooseStepAVX2(SB), $320-160
+	MOVQ         grid+0(FP), AX
+	VBROADCASTSS 20(AX), Y1
+	VBROADCASTSS constants<>+4(SB), Y0
+	VMULPS       Y0, Y1, Y13
+	VMOVUPS      Y13, 192(SP)
+	MOVQ         step_base+112(FP), AX
+	VMOVUPS      (AX), Y13
+	VMOVUPS      Y13, 160(SP)
+	VMOVUPS      160(SP), Y13
+	VMOVUPS      192(SP), Y14
+	VMULPS       Y14, Y13, Y1
+	VMOVUPS      32(AX), Y0
+	VSUBPS       Y0, Y1, Y13
+	VMOVUPS      Y13, 288(SP)
+	MOVQ         units_base+88(FP), AX
+	VMOVUPS      (AX), Y0
+	VXORPS       Y5, Y5, Y5
+	VXORPS       Y4, Y4, Y4
+	VCMPPS       $0x04, Y4, Y0, Y1
+	VBROADCASTSS constants<>+8(SB), Y3
+	VDIVPS       Y0, Y3, Y0
+	VBLENDVPS    Y1, Y0, Y5, Y5
+	VMOVUPS      32(AX), Y0
+	VXORPS       Y2, Y2, Y2
+	VCMPPS       $0x04, Y4, Y0, Y1
+	VDIVPS       Y0, Y3, Y0
+	VBLENDVPS    Y1, Y0, Y2, Y2
+	VMOVAPS      Y5, Y13
+	VMOVUPS      Y13, 256(SP)
+	VMOVAPS      Y2, Y13
+	VMOVUPS      Y13, 224(SP)
+	VBROADCASTSS constants<>+12(SB), Y13
+	VMOVUPS      Y13, 128(SP)
+	MOVQ         trials_len+24(FP), AX
+	IMUL3Q       $0x00000008, AX, BX
+	MOVQ         trials_base+16(FP), AX
+	LEAQ         (AX)(BX*1), R9
+	MOVQ         AX, R8
+	CMPQ         R8, R9
+	JGE          l2
+
+l1:
+	MOVQ         storage+8(FP), CX
+	VBROADCASTSS (R8), Y0
+	VMOVUPS      160(SP), Y13
+	VMULPS       Y0, Y13, Y0
+	MOVQ         units_base+88(FP), AX
+	VMOVUPS      (AX), Y8
+	VMOVUPS      256(SP), Y14
+	VMULPS       Y14, Y0, Y1
+	VBROADCASTSS 8(CX), Y0
+	VMAXPS       Y0, Y1, Y1
+	VBROADCASTSS 12(CX), Y0
+	VMINPS       Y0, Y1, Y2
+	MOVQ         (CX), AX
+	IMUL3Q       $0x00000020, AX, BX
+	MOVQ         $+160, AX
+	CMPQ         BX, AX
+	JNE          l3
+	VBROADCASTSS constants<>+16(SB), Y1
+	VADDPS       Y1, Y2, Y0
+	VSUBPS       Y1, Y0, Y0
+	VMULPS       Y8, Y0, Y1
+	VCVTTPS2DQ   Y0, Y0
+	VMOVAPS      Y1, Y6
+	VMOVAPS      Y0, Y7
+	JMP          l6
+	JMP l4
+
+l3:
+l4:
+	MOVQ         (CX), AX
+	IMUL3Q       $0x00000020, AX, BX
+	VBROADCASTSS 16(CX), Y0
+	VMULPS       Y0, Y2, Y4
+	MOVQ         $+0, AX
+	CMPQ         BX, AX
+	JNE          l8
+	VCVTPS2PH    $0x00, Y4, X14
+	VPMOVZXWD    X14, Y5
+	JMP          l9
+
+l8:
+	MOVQ         $+32, AX
+	CMPQ         BX, AX
+	JNE          l10
+	VBROADCASTSS constants<>+20(SB), Y0
+	VPADDD       Y0, Y4, Y2
+	VPSRAD       $0x10, Y4, Y1
+	VBROADCASTSS constants<>+24(SB), Y0
+	VANDPS       Y0, Y1, Y0
+	VPADDD       Y0, Y2, Y0
+	VPSRLD       $0x10, Y0, Y5
+	JMP          l9
+
+l10:
+	MOVQ         $+96, AX
+	CMPQ         BX, AX
+	JNE          l11
+	VBROADCASTSS constants<>+28(SB), Y0
+	VPADDD       Y0, Y4, Y0
+	VPSRAD       $0x14, Y0, Y1
+	VBROADCASTSS constants<>+32(SB), Y0
+	VPSUBD       Y0, Y1, Y2
+	VBROADCASTSS constants<>+36(SB), Y0
+	VCMPPS       $0x01, Y0, Y4, Y3
+	VBROADCASTSS constants<>+40(SB), Y0
+	VMULPS       Y0, Y4, Y1
+	VBROADCASTSS constants<>+4(SB), Y0
+	VADDPS       Y0, Y1, Y0
+	VCVTTPS2DQ   Y0, Y0
+	VBLENDVPS    Y3, Y0, Y2, Y2
+	VBROADCASTSS constants<>+44(SB), Y0
+	VPMINSD      Y0, Y2, Y5
+	JMP          l9
+
+l11:
+	VPSRAD       $0x17, Y4, Y3
+	VBROADCASTSS constants<>+8(SB), Y2
+	VBROADCASTSS constants<>+48(SB), Y0
+	VANDPS       Y0, Y4, Y1
+	VBROADCASTSS constants<>+4(SB), Y0
+	VORPS        Y0, Y1, Y0
+	VSUBPS       Y0, Y2, Y2
+	VBROADCASTSS constants<>+44(SB), Y0
+	VPSUBD       Y0, Y3, Y0
+	VCVTDQ2PS    Y0, Y1
+	VBROADCASTSS constants<>+52(SB), Y0
+	VMULPS       Y0, Y2, Y0
+	VSUBPS       Y0, Y1, Y0
+	VCMPPS       $0x00, Y1, Y0, Y1
+	VBROADCASTSS constants<>+24(SB), Y0
+	VPADDD       Y0, Y3, Y0
+	VBLENDVPS    Y1, Y0, Y3, Y3
+	VBROADCASTSS constants<>+56(SB), Y0
+	VPSUBD       Y0, Y3, Y1
+	VXORPS       Y0, Y0, Y0
+	VPMAXSD      Y0, Y1, Y5
+
+l9:
+	VMOVAPS   Y5, Y4
+	MOVQ      (CX), AX
+	IMUL3Q    $0x00000020, AX, BX
+	MOVQ      $+0, AX
+	CMPQ      BX, AX
+	JNE       l13
+	VPACKUSDW Y4, Y4, Y14
+	VPERMQ    $0x08, Y14, Y14
+	VCVTPH2PS X14, Y5
+	JMP       l14
+
+l13:
+	MOVQ   $+32, AX
+	CMPQ   BX, AX
+	JNE    l15
+	VPSLLD $0x10, Y4, Y5
+	JMP    l14
+
+l15:
+	MOVQ         $+96, AX
+	CMPQ         BX, AX
+	JNE          l16
+	VBROADCASTSS constants<>+60(SB), Y2
+	VANDPS       Y2, Y4, Y0
+	VPSLLD       $0x07, Y0, Y0
+	VPACKUSDW    Y0, Y0, Y14
+	VPERMQ       $0x08, Y14, Y14
+	VCVTPH2PS    X14, Y1
+	VBROADCASTSS constants<>+64(SB), Y0
+	VMULPS       Y0, Y1, Y1
+	VBROADCASTSS constants<>+4(SB), Y0
+	VMULPS       Y0, Y1, Y1
+	VPCMPEQD     Y2, Y4, Y2
+	VXORPS       Y0, Y0, Y0
+	VBLENDVPS    Y2, Y0, Y1, Y1
+	VMOVAPS      Y1, Y5
+	JMP          l14
+
+l16:
+	VBROADCASTSS constants<>+24(SB), Y3
+	VPSUBD       Y3, Y4, Y0
+	VPSLLD       $0x17, Y0, Y1
+	VBROADCASTSS constants<>+56(SB), Y0
+	VPCMPGTD     Y4, Y0, Y2
+	VPADDD       Y3, Y4, Y0
+	VPSLLD       $0x15, Y0, Y0
+	VBLENDVPS    Y2, Y0, Y1, Y1
+	VMOVAPS      Y1, Y5
+
+l14:
+	VMULPS  Y8, Y5, Y6
+	VMOVAPS Y4, Y7
+
+l6:
+	VMOVAPS      Y6, Y13
+	VMOVUPS      Y13, 32(SP)
+	VMOVAPS      Y7, Y13
+	VMOVUPS      Y13, 96(SP)
+	MOVQ         storage+8(FP), CX
+	VBROADCASTSS 4(R8), Y0
+	VMOVUPS      192(SP), Y13
+	VADDPS       Y0, Y13, Y0
+	VMOVUPS      32(SP), Y13
+	VMULPS       Y0, Y13, Y0
+	VMOVUPS      288(SP), Y14
+	VSUBPS       Y14, Y0, Y0
+	MOVQ         units_base+88(FP), AX
+	VMOVUPS      32(AX), Y8
+	VMOVUPS      224(SP), Y14
+	VMULPS       Y14, Y0, Y1
+	VBROADCASTSS 8(CX), Y0
+	VMAXPS       Y0, Y1, Y1
+	VBROADCASTSS 12(CX), Y0
+	VMINPS       Y0, Y1, Y2
+	MOVQ         (CX), AX
+	IMUL3Q       $0x00000020, AX, BX
+	MOVQ         $+160, AX
+	CMPQ         BX, AX
+	JNE          l17
+	VBROADCASTSS constants<>+16(SB), Y1
+	VADDPS       Y1, Y2, Y0
+	VSUBPS       Y1, Y0, Y0
+	VMULPS       Y8, Y0, Y1
+	VCVTTPS2DQ   Y0, Y0
+	VMOVAPS      Y1, Y6
+	VMOVAPS      Y0, Y7
+	JMP          l20
+	JMP l18
+
+l17:
+l18:
+	MOVQ         (CX), AX
+	IMUL3Q       $0x00000020, AX, BX
+	VBROADCASTSS 16(CX), Y0
+	VMULPS       Y0, Y2, Y4
+	MOVQ         $+0, AX
+	CMPQ         BX, AX
+	JNE          l22
+	VCVTPS2PH    $0x00, Y4, X14
+	VPMOVZXWD    X14, Y5
+	JMP          l23
+
+l22:
+	MOVQ         $+32, AX
+	CMPQ         BX, AX
+	JNE          l24
+	VBROADCASTSS constants<>+20(SB), Y0
+	VPADDD       Y0, Y4, Y2
+	VPSRAD       $0x10, Y4, Y1
+	VBROADCASTSS constants<>+24(SB), Y0
+	VANDPS       Y0, Y1, Y0
+	VPADDD       Y0, Y2, Y0
+	VPSRLD       $0x10, Y0, Y5
+	JMP          l23
+
+l24:
+	MOVQ         $+96, AX
+	CMPQ         BX, AX
+	JNE          l25
+	VBROADCASTSS constants<>+28(SB), Y0
+	VPADDD       Y0, Y4, Y0
+	VPSRAD       $0x14, Y0, Y1
+	VBROADCASTSS constants<>+32(SB), Y0
+	VPSUBD       Y0, Y1, Y2
+	VBROADCASTSS constants<>+36(SB), Y0
+	VCMPPS       $0x01, Y0, Y4, Y3
+	VBROADCASTSS constants<>+40(SB), Y0
+	VMULPS       Y0, Y4, Y1
+	VBROADCASTSS constants<>+4(SB), Y0
+	VADDPS       Y0, Y1, Y0
+	VCVTTPS2DQ   Y0, Y0
+	VBLENDVPS    Y3, Y0, Y2, Y2
+	VBROADCASTSS constants<>+44(SB), Y0
+	VPMINSD      Y0, Y2, Y5
+	JMP          l23
+
+l25:
+	VPSRAD       $0x17, Y4, Y3
+	VBROADCASTSS constants<>+8(SB), Y2
+	VBROADCASTSS constants<>+48(SB), Y0
+	VANDPS       Y0, Y4, Y1
+	VBROADCASTSS constants<>+4(SB), Y0
+	VORPS        Y0, Y1, Y0
+	VSUBPS       Y0, Y2, Y2
+	VBROADCASTSS constants<>+44(SB), Y0
+	VPSUBD       Y0, Y3, Y0
+	VCVTDQ2PS    Y0, Y1
+	VBROADCASTSS constants<>+52(SB), Y0
+	VMULPS       Y0, Y2, Y0
+	VSUBPS       Y0, Y1, Y0
+	VCMPPS       $0x00, Y1, Y0, Y1
+	VBROADCASTSS constants<>+24(SB), Y0
+	VPADDD       Y0, Y3, Y0
+	VBLENDVPS    Y1, Y0, Y3, Y3
+	VBROADCASTSS constants<>+56(SB), Y0
+	VPSUBD       Y0, Y3, Y1
+	VXORPS       Y0, Y0, Y0
+	VPMAXSD      Y0, Y1, Y5
+
+l23:
+	VMOVAPS   Y5, Y4
+	MOVQ      (CX), AX
+	IMUL3Q    $0x00000020, AX, BX
+	MOVQ      $+0, AX
+	CMPQ      BX, AX
+	JNE       l27
+	VPACKUSDW Y4, Y4, Y14
+	VPERMQ    $0x08, Y14, Y14
+	VCVTPH2PS X14, Y5
+	JMP       l28
+
+l27:
+	MOVQ   $+32, AX
+	CMPQ   BX, AX
+	JNE    l29
+	VPSLLD $0x10, Y4, Y5
+	JMP    l28
+
+l29:
+	MOVQ         $+96, AX
+	CMPQ         BX, AX
+	JNE          l30
+	VBROADCASTSS constants<>+60(SB), Y2
+	VANDPS       Y2, Y4, Y0
+	VPSLLD       $0x07, Y0, Y0
+	VPACKUSDW    Y0, Y0, Y14
+	VPERMQ       $0x08, Y14, Y14
+	VCVTPH2PS    X14, Y1
+	VBROADCASTSS constants<>+64(SB), Y0
+	VMULPS       Y0, Y1, Y1
+	VBROADCASTSS constants<>+4(SB), Y0
+	VMULPS       Y0, Y1, Y1
+	VPCMPEQD     Y2, Y4, Y2
+	VXORPS       Y0, Y0, Y0
+	VBLENDVPS    Y2, Y0, Y1, Y1
+	VMOVAPS      Y1, Y5
+	JMP          l28
+
+l30:
+	VBROADCASTSS constants<>+24(SB), Y3
+	VPSUBD       Y3, Y4, Y0
+	VPSLLD       $0x17, Y0, Y1
+	VBROADCASTSS constants<>+56(SB), Y0
+	VPCMPGTD     Y4, Y0, Y2
+	VPADDD       Y3, Y4, Y0
+	VPSLLD       $0x15, Y0, Y0
+	VBLENDVPS    Y2, Y0, Y1, Y1
+	VMOVAPS      Y1, Y5
+
+l28:
+	VMULPS  Y8, Y5, Y6
+	VMOVAPS Y4, Y7
+
+l20:
+	VMOVAPS      Y6, Y12
+	VMOVAPS      Y7, Y13
+	VMOVUPS      Y13, 64(SP)
+	MOVQ         grid+0(FP), CX
+	MOVQ         values_len+48(FP), AX
+	IMUL3Q       $0x00000004, AX, DX
+	MOVQ         values_base+40(FP), DI
+	MOVQ         weights_base+64(FP), SI
+	VMOVUPS      32(SP), Y13
+	VMOVUPS      Y13, (SP)
+	VXORPS       Y0, Y0, Y0
+	VMOVUPS      32(SP), Y13
+	VCMPPS       $0x00, Y0, Y13, Y1
+	VBROADCASTSS constants<>+68(SB), Y0
+	VMOVUPS      (SP), Y13
+	VBLENDVPS    Y1, Y0, Y13, Y13
+	VMOVUPS      Y13, (SP)
+	VBROADCASTSS constants<>+8(SB), Y0
+	VMOVUPS      (SP), Y14
+	VDIVPS       Y14, Y0, Y11
+	VXORPS       Y5, Y5, Y5
+	MOVQ         (CX), AX
+	IMUL3Q       $0x00000020, AX, BX
+	MOVQ         $+0, AX
+	CMPQ         BX, AX
+	JNE          l32
+	MOVQ         $+0, AX
+	CMPQ         AX, DX
+	JGE          l34
+	VBROADCASTSS 16(CX), Y4
+	VBROADCASTSS 20(CX), Y3
+	VBROADCASTSS constants<>+16(SB), Y2
+
+l33:
+	VMOVUPS (DI)(AX*1), Y0
+	VADDPS  Y12, Y0, Y0
+	VMULPS  Y11, Y0, Y1
+	VMAXPS  Y4, Y1, Y0
+	VMINPS  Y3, Y0, Y0
+	VADDPS  Y2, Y0, Y0
+	VSUBPS  Y2, Y0, Y0
+	VSUBPS  Y1, Y0, Y0
+	VMULPS  Y0, Y0, Y1
+	VMOVUPS (SI)(AX*1), Y0
+	VMULPS  Y0, Y1, Y0
+	VADDPS  Y0, Y5, Y5
+	LEAQ    32(AX), AX
+	CMPQ    AX, DX
+	JLT     l33
+
+l34:
+	JMP l31
+
+l32:
+	MOVQ         (CX), AX
+	IMUL3Q       $0x00000020, AX, BX
+	MOVQ         $+32, AX
+	CMPQ         BX, AX
+	JNE          l35
+	MOVQ         $+0, AX
+	CMPQ         AX, DX
+	JGE          l37
+	VBROADCASTSS constants<>+72(SB), Y10
+	VBROADCASTSS constants<>+76(SB), Y9
+	VXORPS       Y8, Y8, Y8
+	VBROADCASTSS constants<>+80(SB), Y7
+	VBROADCASTSS constants<>+16(SB), Y6
+
+l36:
+	VMOVUPS   (DI)(AX*1), Y0
+	VMULPS    Y11, Y0, Y4
+	VMULPS    Y10, Y4, Y0
+	VSUBPS    Y9, Y0, Y0
+	VMAXPS    Y8, Y0, Y0
+	VMINPS    Y7, Y0, Y0
+	VADDPS    Y6, Y0, Y1
+	VPERMPS   224(CX), Y1, Y14
+	VPERMPS   256(CX), Y1, Y15
+	VPSLLD    $0x1c, Y1, Y13
+	VBLENDVPS Y13, Y15, Y14, Y3
+	VPERMPS   96(CX), Y1, Y14
+	VPERMPS   128(CX), Y1, Y15
+	VPSLLD    $0x1c, Y1, Y13
+	VBLENDVPS Y13, Y15, Y14, Y0
+	VCMPPS    $0x01, Y0, Y4, Y2
+	VPERMPS   160(CX), Y1, Y14
+	VPERMPS   192(CX), Y1, Y15
+	VPSLLD    $0x1c, Y1, Y13
+	VBLENDVPS Y13, Y15, Y14, Y0
+	VBLENDVPS Y2, Y0, Y3, Y3
+	VSUBPS    Y4, Y3, Y0
+	VMULPS    Y0, Y0, Y1
+	VMOVUPS   (SI)(AX*1), Y0
+	VMULPS    Y0, Y1, Y0
+	VADDPS    Y0, Y5, Y5
+	LEAQ      32(AX), AX
+	CMPQ      AX, DX
+	JLT       l36
+
+l37:
+	JMP l31
+
+l35:
+	MOVQ         (CX), AX
+	IMUL3Q       $0x00000020, AX, BX
+	MOVQ         $+64, AX
+	CMPQ         BX, AX
+	JNE          l38
+	MOVQ         $+0, AX
+	CMPQ         AX, DX
+	JGE          l40
+	VBROADCASTSS constants<>+84(SB), Y4
+	VBROADCASTSS constants<>+88(SB), Y3
+	VBROADCASTSS constants<>+80(SB), Y2
+
+l39:
+	VMOVUPS   (DI)(AX*1), Y0
+	VANDPS    Y4, Y0, Y0
+	VMULPS    Y11, Y0, Y1
+	VADDPS    Y3, Y1, Y0
+	VMINPS    Y2, Y0, Y0
+	VPSRAD    $0x14, Y0, Y0
+	VPERMPS   160(CX), Y0, Y14
+	VPERMPS   192(CX), Y0, Y15
+	VPSLLD    $0x1c, Y0, Y13
+	VBLENDVPS Y13, Y15, Y14, Y0
+	VSUBPS    Y1, Y0, Y0
+	VMULPS    Y0, Y0, Y1
+	VMOVUPS   (SI)(AX*1), Y0
+	VMULPS    Y0, Y1, Y0
+	VADDPS    Y0, Y5, Y5
+	LEAQ      32(AX), AX
+	CMPQ      AX, DX
+	JLT       l39
+
+l40:
+	JMP l31
+
+l38:
+l31:
+	VMOVUPS   (SP), Y14
+	VMULPS    Y14, Y5, Y0
+	VMOVUPS   (SP), Y14
+	VMULPS    Y14, Y0, Y0
+	VMOVUPS   128(SP), Y14
+	VCMPPS    $0x01, Y14, Y0, Y1
+	VMOVUPS   128(SP), Y13
+	VBLENDVPS Y1, Y0, Y13, Y13
+	VMOVUPS   Y13, 128(SP)
+	MOVQ      step_base+112(FP), AX
+	VMOVUPS   (AX), Y0
+	VMOVUPS   32(SP), Y14
+	VBLENDVPS Y1, Y14, Y0, Y0
+	VMOVUPS   Y0, (AX)
+	MOVQ      step_base+112(FP), AX
+	VMOVUPS   32(AX), Y0
+	VBLENDVPS Y1, Y12, Y0, Y0
+	VMOVUPS   Y0, 32(AX)
+	MOVQ      codes_base+136(FP), AX
+	VMOVUPS   (AX), Y0
+	VMOVUPS   96(SP), Y14
+	VBLENDVPS Y1, Y14, Y0, Y0
+	VMOVUPS   Y0, (AX)
+	MOVQ      codes_base+136(FP), AX
+	VMOVUPS   32(AX), Y0
+	VMOVUPS   64(SP), Y14
+	VBLENDVPS Y1, Y14, Y0, Y0
+	VMOVUPS   Y0, 32(AX)
+	LEAQ      8(R8), R8
+	CMPQ      R8, R9
+	JLT       l1
+
+l2:
+	VZEROUPPER
+	RET
+
+// func feedForwardAVX2(grid *Grid, columns []Column, step []float32, values []float32, codes []int32)
+// Requires: AVX, AVX2
+TEXT ·feedForwardAVX2(SB), $0-104
+	MOVQ         step_base+32(FP), AX
+	VMOVUPS      (AX), Y10
+	VMOVUPS      32(AX), Y9
+	VXORPS       Y1, Y1, Y1
+	VXORPS       Y0, Y0, Y0
+	VCMPPS       $0x04, Y0, Y10, Y2
+	VBROADCASTSS constants<>+8(SB), Y0
+	VDIVPS       Y10, Y0, Y0
+	VBLENDVPS    Y2, Y0, Y1, Y1
+	VMOVAPS      Y1, Y11
+	MOVQ         columns_len+16(FP), AX
+	IMUL3Q       $0x00000018, AX, AX
+	MOVQ         columns_base+8(FP), BX
+	LEAQ         (BX)(AX*1), R9
+	MOVQ         $+0, DI
+	MOVQ         BX, R8
+	CMPQ         R8, R9
+	JGE          l2
+
+l1:
+	MOVQ    values_base+56(FP), DX
+	VMOVUPS (DX)(DI*1), Y0
+	VADDPS  Y9, Y0, Y2
+	MOVQ    8(R8), AX
+	IMUL3Q  $0x00000004, AX, AX
+	MOVQ    (R8), SI
+	LEAQ    (SI)(AX*1), CX
+	MOVQ    $+0, BX
+	MOVQ    SI, AX
+	CMPQ    AX, CX
+	JGE     l4
+
+l3:
+	VMOVUPS      (DX)(BX*1), Y1
+	VBROADCASTSS (AX), Y0
+	VMULPS       Y0, Y1, Y0
+	VADDPS       Y0, Y2, Y2
+	LEAQ         32(BX), BX
+	LEAQ         4(AX), AX
+	CMPQ         AX, CX
+	JLT          l3
+
+l4:
+	MOVQ         grid+0(FP), CX
+	VMULPS       Y11, Y2, Y6
+	MOVQ         (CX), AX
+	IMUL3Q       $0x00000020, AX, BX
+	MOVQ         $+0, AX
+	CMPQ         BX, AX
+	JNE          l6
+	VBROADCASTSS 16(CX), Y0
+	VMAXPS       Y0, Y6, Y1
+	VBROADCASTSS 20(CX), Y0
+	VMINPS       Y0, Y1, Y0
+	VBROADCASTSS constants<>+16(SB), Y1
+	VADDPS       Y1, Y0, Y0
+	VSUBPS       Y1, Y0, Y2
+	VCVTTPS2DQ   Y2, Y1
+	VBROADCASTSS 24(CX), Y0
+	VPADDD       Y0, Y1, Y0
+	VMOVAPS      Y2, Y7
+	VMOVAPS      Y0, Y8
+	JMP          l8
+
+l6:
+	MOVQ         (CX), AX
+	IMUL3Q       $0x00000020, AX, BX
+	MOVQ         $+32, AX
+	CMPQ         BX, AX
+	JNE          l9
+	VBROADCASTSS constants<>+72(SB), Y0
+	VMULPS       Y0, Y6, Y1
+	VBROADCASTSS constants<>+76(SB), Y0
+	VSUBPS       Y0, Y1, Y1
+	VXORPS       Y0, Y0, Y0
+	VMAXPS       Y0, Y1, Y1
+	VBROADCASTSS constants<>+80(SB), Y0
+	VMINPS       Y0, Y1, Y1
+	VBROADCASTSS constants<>+16(SB), Y0
+	VADDPS       Y0, Y1, Y2
+	VPERMPS      224(CX), Y2, Y14
+	VPERMPS      256(CX), Y2, Y15
+	VPSLLD       $0x1c, Y2, Y13
+	VBLENDVPS    Y13, Y15, Y14, Y4
+	VPERMPS      96(CX), Y2, Y14
+	VPERMPS      128(CX), Y2, Y15
+	VPSLLD       $0x1c, Y2, Y13
+	VBLENDVPS    Y13, Y15, Y14, Y3
+	VCMPPS       $0x01, Y3, Y6, Y1
+	VPERMPS      160(CX), Y2, Y14
+	VPERMPS      192(CX), Y2, Y15
+	VPSLLD       $0x1c, Y2, Y13
+	VBLENDVPS    Y13, Y15, Y14, Y0
+	VBLENDVPS    Y1, Y0, Y4, Y4
+	VPERMPS      288(CX), Y2, Y14
+	VPERMPS      320(CX), Y2, Y15
+	VPSLLD       $0x1c, Y2, Y13
+	VBLENDVPS    Y13, Y15, Y14, Y1
+	VCMPPS       $0x02, Y6, Y3, Y2
+	VBROADCASTSS constants<>+24(SB), Y0
+	VPADDD       Y0, Y1, Y0
+	VBLENDVPS    Y2, Y0, Y1, Y1
+	VMOVAPS      Y4, Y7
+	VMOVAPS      Y1, Y8
+	JMP          l8
+
+l9:
+	VBROADCASTSS constants<>+8(SB), Y5
+	VXORPS       Y2, Y2, Y2
+	VBROADCASTSS constants<>+84(SB), Y0
+	VANDPS       Y0, Y6, Y4
+	VBROADCASTSS constants<>+92(SB), Y0
+	VPADDD       Y0, Y2, Y0
+	VPERMPS      96(CX), Y0, Y14
+	VPERMPS      128(CX), Y0, Y15
+	VPSLLD       $0x1c, Y0, Y13
+	VBLENDVPS    Y13, Y15, Y14, Y0
+	VMULPS       Y5, Y0, Y0
+	VCMPPS       $0x01, Y4, Y0, Y1
+	VBROADCASTSS constants<>+96(SB), Y0
+	VBLENDVPS    Y1, Y0, Y2, Y2
+	VBROADCASTSS constants<>+24(SB), Y3
+	VPADDD       Y3, Y2, Y0
+	VPERMPS      96(CX), Y0, Y14
+	VPERMPS      128(CX), Y0, Y15
+	VPSLLD       $0x1c, Y0, Y13
+	VBLENDVPS    Y13, Y15, Y14, Y0
+	VMULPS       Y5, Y0, Y0
+	VCMPPS       $0x01, Y4, Y0, Y1
+	VBROADCASTSS constants<>+56(SB), Y0
+	VPADDD       Y0, Y2, Y0
+	VBLENDVPS    Y1, Y0, Y2, Y2
+	VPERMPS      96(CX), Y2, Y14
+	VPERMPS      128(CX), Y2, Y15
+	VPSLLD       $0x1c, Y2, Y13
+	VBLENDVPS    Y13, Y15, Y14, Y0
+	VMULPS       Y5, Y0, Y0
+	VCMPPS       $0x01, Y4, Y0, Y1
+	VPADDD       Y3, Y2, Y0
+	VBLENDVPS    Y1, Y0, Y2, Y2
+	VXORPS       Y0, Y0, Y0
+	VCMPPS       $0x01, Y0, Y6, Y1
+	VPCMPGTD     Y0, Y2, Y0
+	VANDPS       Y0, Y1, Y1
+	VBROADCASTSS constants<>+100(SB), Y0
+	VPADDD       Y0, Y2, Y0
+	VBLENDVPS    Y1, Y0, Y2, Y2
+	VMOVAPS      Y2, Y0
+	VPERMPS      32(CX), Y0, Y14
+	VPERMPS      64(CX), Y0, Y15
+	VPSLLD       $0x1c, Y0, Y13
+	VBLENDVPS    Y13, Y15, Y14, Y7
+	VMOVAPS      Y0, Y8
+
+l8:
+	VMOVAPS Y7, Y2
+	VMOVAPS Y8, Y3
+	MOVQ    values_base+56(FP), AX
+	VMOVUPS (AX)(DI*1), Y0
+	VADDPS  Y9, Y0, Y1
+	VMULPS  Y2, Y10, Y0
+	VSUBPS  Y0, Y1, Y0
+	VMOVUPS Y0, (AX)(DI*1)
+	MOVQ    codes_base+80(FP), AX
+	VMOVUPS Y3, (AX)(DI*1)
+	LEAQ    32(DI), DI
+	LEAQ    24(R8), R8
+	CMPQ    R8, R9
+	JLT     l1
+
+l2:
+	VZEROUPPER
+	RET
+
 // func invertAVX2(scales []float32, inverses []float32)
 // Requires: AVX
 TEXT ·invertAVX2(SB), $0-48
@@ -56,7 +848,7 @@ TEXT ·invertAVX2(SB), $0-48
 	CMPQ         AX, DX
 	JGE          l2
 	VXORPS       Y4, Y4, Y4
-	VBROADCASTSS constants<>+0(SB), Y3
+	VBROADCASTSS constants<>+8(SB), Y3
 	MOVQ         inverses_base+24(FP), BX
 
 l1:
@@ -106,12 +898,12 @@ l1:
 	MOVQ         $+0, AX
 	CMPQ         AX, DX
 	JGE          l6
-	VBROADCASTSS constants<>+4(SB), Y8
-	VBROADCASTSS constants<>+8(SB), Y7
+	VBROADCASTSS constants<>+72(SB), Y8
+	VBROADCASTSS constants<>+76(SB), Y7
 	VXORPS       Y6, Y6, Y6
-	VBROADCASTSS constants<>+12(SB), Y5
+	VBROADCASTSS constants<>+80(SB), Y5
 	VBROADCASTSS constants<>+16(SB), Y4
-	VBROADCASTSS constants<>+20(SB), Y3
+	VBROADCASTSS constants<>+24(SB), Y3
 
 l5:
 	VMOVUPS   (DI)(AX*1), Y0
@@ -148,8 +940,8 @@ l3:
 	VMOVAPS      Y0, Y5
 	VXORPS       Y0, Y0, Y0
 	VCMPPS       $0x00, Y0, Y9, Y2
-	VBROADCASTSS constants<>+0(SB), Y0
-	VBROADCASTSS constants<>+24(SB), Y1
+	VBROADCASTSS constants<>+8(SB), Y0
+	VBROADCASTSS constants<>+104(SB), Y1
 	VBLENDVPS    Y2, Y0, Y6, Y6
 	VBLENDVPS    Y2, Y1, Y5, Y5
 	MOVQ         $+0, AX
@@ -210,19 +1002,19 @@ l1:
 	VMOVAPS      Y0, Y5
 	VXORPS       Y7, Y7, Y7
 	VCMPPS       $0x00, Y7, Y0, Y1
-	VBROADCASTSS constants<>+28(SB), Y0
+	VBROADCASTSS constants<>+12(SB), Y0
 	VBLENDVPS    Y1, Y0, Y5, Y5
 	MOVQ         values_base+8(FP), AX
 	LEAQ         (AX)(DI*1), CX
 	MOVQ         $+0, AX
 	CMPQ         AX, DX
 	JGE          l4
-	VBROADCASTSS constants<>+32(SB), Y12
-	VBROADCASTSS constants<>+36(SB), Y11
-	VBROADCASTSS constants<>+40(SB), Y10
-	VBROADCASTSS constants<>+20(SB), Y6
-	VBROADCASTSS constants<>+44(SB), Y9
-	VBROADCASTSS constants<>+48(SB), Y8
+	VBROADCASTSS constants<>+84(SB), Y12
+	VBROADCASTSS constants<>+92(SB), Y11
+	VBROADCASTSS constants<>+96(SB), Y10
+	VBROADCASTSS constants<>+24(SB), Y6
+	VBROADCASTSS constants<>+56(SB), Y9
+	VBROADCASTSS constants<>+100(SB), Y8
 
 l3:
 	VMOVUPS   (CX)(AX*1), Y4
@@ -423,10 +1215,10 @@ l4:
 	MOVQ         $+32, AX
 	CMPQ         BX, AX
 	JNE          l6
-	VBROADCASTSS constants<>+52(SB), Y0
+	VBROADCASTSS constants<>+20(SB), Y0
 	VPADDD       Y0, Y4, Y2
 	VPSRAD       $0x10, Y4, Y1
-	VBROADCASTSS constants<>+20(SB), Y0
+	VBROADCASTSS constants<>+24(SB), Y0
 	VANDPS       Y0, Y1, Y0
 	VPADDD       Y0, Y2, Y0
 	VPSRLD       $0x10, Y0, Y5
@@ -436,42 +1228,42 @@ l6:
 	MOVQ         $+96, AX
 	CMPQ         BX, AX
 	JNE          l7
-	VBROADCASTSS constants<>+56(SB), Y0
+	VBROADCASTSS constants<>+28(SB), Y0
 	VPADDD       Y0, Y4, Y0
 	VPSRAD       $0x14, Y0, Y1
-	VBROADCASTSS constants<>+60(SB), Y0
+	VBROADCASTSS constants<>+32(SB), Y0
 	VPSUBD       Y0, Y1, Y2
-	VBROADCASTSS constants<>+64(SB), Y0
+	VBROADCASTSS constants<>+36(SB), Y0
 	VCMPPS       $0x01, Y0, Y4, Y3
-	VBROADCASTSS constants<>+68(SB), Y0
+	VBROADCASTSS constants<>+40(SB), Y0
 	VMULPS       Y0, Y4, Y1
-	VBROADCASTSS constants<>+72(SB), Y0
+	VBROADCASTSS constants<>+4(SB), Y0
 	VADDPS       Y0, Y1, Y0
 	VCVTTPS2DQ   Y0, Y0
 	VBLENDVPS    Y3, Y0, Y2, Y2
-	VBROADCASTSS constants<>+76(SB), Y0
+	VBROADCASTSS constants<>+44(SB), Y0
 	VPMINSD      Y0, Y2, Y5
 	JMP          l5
 
 l7:
 	VPSRAD       $0x17, Y4, Y3
-	VBROADCASTSS constants<>+0(SB), Y2
-	VBROADCASTSS constants<>+80(SB), Y0
+	VBROADCASTSS constants<>+8(SB), Y2
+	VBROADCASTSS constants<>+48(SB), Y0
 	VANDPS       Y0, Y4, Y1
-	VBROADCASTSS constants<>+72(SB), Y0
+	VBROADCASTSS constants<>+4(SB), Y0
 	VORPS        Y0, Y1, Y0
 	VSUBPS       Y0, Y2, Y2
-	VBROADCASTSS constants<>+76(SB), Y0
+	VBROADCASTSS constants<>+44(SB), Y0
 	VPSUBD       Y0, Y3, Y0
 	VCVTDQ2PS    Y0, Y1
-	VBROADCASTSS constants<>+84(SB), Y0
+	VBROADCASTSS constants<>+52(SB), Y0
 	VMULPS       Y0, Y2, Y0
 	VSUBPS       Y0, Y1, Y0
 	VCMPPS       $0x00, Y1, Y0, Y1
-	VBROADCASTSS constants<>+20(SB), Y0
+	VBROADCASTSS constants<>+24(SB), Y0
 	VPADDD       Y0, Y3, Y0
 	VBLENDVPS    Y1, Y0, Y3, Y3
-	VBROADCASTSS constants<>+44(SB), Y0
+	VBROADCASTSS constants<>+56(SB), Y0
 	VPSUBD       Y0, Y3, Y1
 	VXORPS       Y0, Y0, Y0
 	VPMAXSD      Y0, Y1, Y5
@@ -521,15 +1313,15 @@ l6:
 	MOVQ         $+96, AX
 	CMPQ         BX, AX
 	JNE          l7
-	VBROADCASTSS constants<>+88(SB), Y2
+	VBROADCASTSS constants<>+60(SB), Y2
 	VANDPS       Y2, Y4, Y0
 	VPSLLD       $0x07, Y0, Y0
 	VPACKUSDW    Y0, Y0, Y14
 	VPERMQ       $0x08, Y14, Y14
 	VCVTPH2PS    X14, Y1
-	VBROADCASTSS constants<>+92(SB), Y0
+	VBROADCASTSS constants<>+64(SB), Y0
 	VMULPS       Y0, Y1, Y1
-	VBROADCASTSS constants<>+72(SB), Y0
+	VBROADCASTSS constants<>+4(SB), Y0
 	VMULPS       Y0, Y1, Y1
 	VPCMPEQD     Y2, Y4, Y2
 	VXORPS       Y0, Y0, Y0
@@ -538,10 +1330,10 @@ l6:
 	JMP          l5
 
 l7:
-	VBROADCASTSS constants<>+20(SB), Y3
+	VBROADCASTSS constants<>+24(SB), Y3
 	VPSUBD       Y3, Y4, Y0
 	VPSLLD       $0x17, Y0, Y1
-	VBROADCASTSS constants<>+44(SB), Y0
+	VBROADCASTSS constants<>+56(SB), Y0
 	VPCMPGTD     Y4, Y0, Y2
 	VPADDD       Y3, Y4, Y0
 	VPSLLD       $0x15, Y0, Y0
@@ -610,7 +1402,7 @@ TEXT ·widenAVX2(SB), $0-56
 	MOVQ         $+0, BX
 	CMPQ         BX, SI
 	JGE          l4
-	VBROADCASTSS constants<>+96(SB), Y3
+	VBROADCASTSS constants<>+108(SB), Y3
 	MOVQ         values_base+32(FP), CX
 
 l3:
@@ -646,7 +1438,7 @@ l2:
 	MOVQ         $+0, BX
 	CMPQ         BX, SI
 	JGE          l7
-	VBROADCASTSS constants<>+100(SB), Y2
+	VBROADCASTSS constants<>+112(SB), Y2
 	MOVQ         values_base+32(FP), CX
 
 l6:
@@ -677,10 +1469,10 @@ l5:
 	CMPQ         BX, DX
 	JGE          l10
 	MOVQ         values_base+32(FP), CX
-	VBROADCASTSS constants<>+88(SB), Y6
-	VBROADCASTSS constants<>+92(SB), Y9
-	VBROADCASTSS constants<>+104(SB), Y8
-	VBROADCASTSS constants<>+108(SB), Y7
+	VBROADCASTSS constants<>+60(SB), Y6
+	VBROADCASTSS constants<>+64(SB), Y9
+	VBROADCASTSS constants<>+116(SB), Y8
+	VBROADCASTSS constants<>+0(SB), Y7
 
 l9:
 	VMOVUPS   (SI)(BX*1), Y5
@@ -790,8 +1582,8 @@ l1:
 	CMPQ         BX, SI
 	JGE          l6
 	MOVQ         values_base+8(FP), CX
-	VBROADCASTSS constants<>+52(SB), Y4
-	VBROADCASTSS constants<>+20(SB), Y3
+	VBROADCASTSS constants<>+20(SB), Y4
+	VBROADCASTSS constants<>+24(SB), Y3
 	MOVQ         words_base+32(FP), DX
 
 l5:
@@ -833,7 +1625,7 @@ TEXT ·largestBitsAVX2(SB), $0-56
 	MOVQ         $+0, AX
 	CMPQ         AX, CX
 	JGE          l2
-	VBROADCASTSS constants<>+32(SB), Y3
+	VBROADCASTSS constants<>+84(SB), Y3
 	VBROADCASTSS shift+24(FP), Y6
 
 l1:
@@ -1004,7 +1796,7 @@ l4:
 	MOVQ         $+0, AX
 	CMPQ         AX, DX
 	JGE          l9
-	VBROADCASTSS constants<>+32(SB), Y1
+	VBROADCASTSS constants<>+84(SB), Y1
 
 l8:
 	VMOVUPS (SI)(AX*1), Y0
@@ -1121,7 +1913,7 @@ l1:
 	MOVQ         $+0, AX
 	CMPQ         AX, CX
 	JGE          l4
-	VBROADCASTSS constants<>+32(SB), Y5
+	VBROADCASTSS constants<>+84(SB), Y5
 
 l3:
 	VMOVUPS   (DX)(AX*1), Y1
@@ -1144,18 +1936,18 @@ l4:
 	VXORPS       Y4, Y4, Y4
 	VXORPS       Y5, Y5, Y5
 	VCMPPS       $0x04, Y5, Y2, Y1
-	VBROADCASTSS constants<>+0(SB), Y0
+	VBROADCASTSS constants<>+8(SB), Y0
 	VDIVPS       Y2, Y0, Y0
 	VBLENDVPS    Y1, Y0, Y4, Y4
-	VBROADCASTSS constants<>+72(SB), Y0
+	VBROADCASTSS constants<>+4(SB), Y0
 	MOVQ         grid+0(FP), AX
 	VBROADCASTSS 16(AX), Y1
 	VSUBPS       Y1, Y0, Y3
 	VMOVAPS      Y4, Y2
 	VBROADCASTSS 20(AX), Y0
 	VSUBPS       Y1, Y0, Y1
-	VBROADCASTSS constants<>+28(SB), Y4
-	VBROADCASTSS constants<>+32(SB), Y0
+	VBROADCASTSS constants<>+12(SB), Y4
+	VBROADCASTSS constants<>+84(SB), Y0
 	VANDPS       Y0, Y2, Y0
 	VCMPPS       $0x01, Y0, Y4, Y0
 	VBLENDVPS    Y0, Y5, Y1, Y1
@@ -1231,7 +2023,7 @@ l4:
 	MOVQ         grid+0(FP), AX
 	VBROADCASTSS 20(AX), Y0
 	VDIVPS       Y0, Y1, Y1
-	VBROADCASTSS constants<>+108(SB), Y0
+	VBROADCASTSS constants<>+0(SB), Y0
 	VXORPS       Y0, Y5, Y0
 	MOVQ         scales_base+32(FP), AX
 	VMOVUPS      Y1, (AX)(DI*1)
@@ -1242,14 +2034,14 @@ l4:
 	VXORPS       Y1, Y1, Y1
 	VXORPS       Y6, Y6, Y6
 	VCMPPS       $0x04, Y6, Y3, Y2
-	VBROADCASTSS constants<>+0(SB), Y0
+	VBROADCASTSS constants<>+8(SB), Y0
 	VDIVPS       Y3, Y0, Y0
 	VBLENDVPS    Y2, Y0, Y1, Y1
 	VMOVAPS      Y1, Y4
 	VMOVAPS      Y4, Y2
-	VBROADCASTSS constants<>+28(SB), Y3
+	VBROADCASTSS constants<>+12(SB), Y3
 	VMOVAPS      Y4, Y1
-	VBROADCASTSS constants<>+32(SB), Y0
+	VBROADCASTSS constants<>+84(SB), Y0
 	VANDPS       Y0, Y1, Y0
 	VCMPPS       $0x01, Y0, Y3, Y0
 	VBLENDVPS    Y0, Y6, Y2, Y2
@@ -1258,7 +2050,7 @@ l4:
 	CMPQ         AX, CX
 	JGE          l6
 	MOVQ         grid+0(FP), BX
-	VBROADCASTSS constants<>+72(SB), Y3
+	VBROADCASTSS constants<>+4(SB), Y3
 	VBROADCASTSS 16(BX), Y2
 	VBROADCASTSS 20(BX), Y1
 
@@ -1327,10 +2119,10 @@ l3:
 l4:
 	VMOVAPS      Y2, Y1
 	VMOVAPS      Y3, Y2
-	VBROADCASTSS constants<>+108(SB), Y0
+	VBROADCASTSS constants<>+0(SB), Y0
 	VXORPS       Y0, Y1, Y0
 	VMAXPS       Y0, Y2, Y1
-	VBROADCASTSS constants<>+32(SB), Y0
+	VBROADCASTSS constants<>+84(SB), Y0
 	VANDPS       Y0, Y1, Y1
 	MOVQ         grid+0(FP), AX
 	VBROADCASTSS 20(AX), Y0
@@ -1342,14 +2134,14 @@ l4:
 	VXORPS       Y1, Y1, Y1
 	VXORPS       Y4, Y4, Y4
 	VCMPPS       $0x04, Y4, Y3, Y2
-	VBROADCASTSS constants<>+0(SB), Y0
+	VBROADCASTSS constants<>+8(SB), Y0
 	VDIVPS       Y3, Y0, Y0
 	VBLENDVPS    Y2, Y0, Y1, Y1
 	VMOVAPS      Y1, Y6
 	VMOVAPS      Y6, Y2
-	VBROADCASTSS constants<>+28(SB), Y3
+	VBROADCASTSS constants<>+12(SB), Y3
 	VMOVAPS      Y6, Y1
-	VBROADCASTSS constants<>+32(SB), Y0
+	VBROADCASTSS constants<>+84(SB), Y0
 	VANDPS       Y0, Y1, Y0
 	VCMPPS       $0x01, Y0, Y3, Y0
 	VBLENDVPS    Y0, Y4, Y2, Y2
@@ -1358,8 +2150,8 @@ l4:
 	CMPQ         AX, CX
 	JGE          l6
 	MOVQ         grid+0(FP), BX
-	VBROADCASTSS constants<>+112(SB), Y5
-	VBROADCASTSS constants<>+108(SB), Y4
+	VBROADCASTSS constants<>+120(SB), Y5
+	VBROADCASTSS constants<>+0(SB), Y4
 	VBROADCASTSS 16(BX), Y3
 	VBROADCASTSS 20(BX), Y2
 
@@ -1415,8 +2207,8 @@ l1:
 	CMPQ         AX, DX
 	JGE          l4
 	VBROADCASTSS constants<>+16(SB), Y8
-	VBROADCASTSS constants<>+80(SB), Y7
-	VBROADCASTSS constants<>+116(SB), Y6
+	VBROADCASTSS constants<>+48(SB), Y7
+	VBROADCASTSS constants<>+124(SB), Y6
 	VXORPS       Y0, Y0, Y0
 	VCMPPS       $0x04, Y0, Y10, Y5
 	VBROADCASTSS 16(SI), Y4
@@ -1461,11 +2253,11 @@ TEXT ·skewUE4M3AVX2(SB), $0-48
 	CMPQ         AX, DX
 	JGE          l2
 	MOVQ         reaches_base+0(FP), CX
-	VBROADCASTSS constants<>+120(SB), Y7
-	VBROADCASTSS constants<>+64(SB), Y6
-	VBROADCASTSS constants<>+124(SB), Y5
-	VBROADCASTSS constants<>+128(SB), Y4
-	VBROADCASTSS constants<>+76(SB), Y3
+	VBROADCASTSS constants<>+128(SB), Y7
+	VBROADCASTSS constants<>+36(SB), Y6
+	VBROADCASTSS constants<>+132(SB), Y5
+	VBROADCASTSS constants<>+136(SB), Y4
+	VBROADCASTSS constants<>+44(SB), Y3
 
 l1:
 	VMOVUPS   (BX)(AX*1), Y2
@@ -1566,7 +2358,7 @@ l6:
 	VMOVUPS      Y13, 32(SP)
 	VMOVAPS      Y11, Y13
 	VMOVUPS      Y13, 128(SP)
-	VBROADCASTSS constants<>+0(SB), Y0
+	VBROADCASTSS constants<>+8(SB), Y0
 	VMOVUPS      32(SP), Y14
 	VDIVPS       Y14, Y0, Y13
 	VMOVUPS      Y13, (SP)
@@ -1602,7 +2394,7 @@ l8:
 	MOVQ         $+0, AX
 	CMPQ         AX, SI
 	JGE          l12
-	VBROADCASTSS constants<>+32(SB), Y4
+	VBROADCASTSS constants<>+84(SB), Y4
 
 l11:
 	VMOVUPS (DI)(AX*1), Y1
@@ -1724,7 +2516,7 @@ l18:
 	MOVQ         $+0, AX
 	CMPQ         AX, SI
 	JGE          l22
-	VBROADCASTSS constants<>+32(SB), Y4
+	VBROADCASTSS constants<>+84(SB), Y4
 
 l21:
 	VMOVUPS (DI)(AX*1), Y1
@@ -1787,7 +2579,7 @@ l20:
 	JLT       l15
 
 l16:
-	VBROADCASTSS constants<>+108(SB), Y0
+	VBROADCASTSS constants<>+0(SB), Y0
 	VXORPS       Y0, Y11, Y1
 	VMOVUPS      (SP), Y13
 	VMOVAPS      Y13, Y0
@@ -1797,10 +2589,10 @@ l16:
 	VMOVUPS      Y1, (AX)(R11*1)
 	VMOVUPS      32(SP), Y13
 	VMOVAPS      Y13, Y2
-	VBROADCASTSS constants<>+28(SB), Y3
+	VBROADCASTSS constants<>+12(SB), Y3
 	VMOVUPS      32(SP), Y13
 	VMOVAPS      Y13, Y1
-	VBROADCASTSS constants<>+32(SB), Y0
+	VBROADCASTSS constants<>+84(SB), Y0
 	VANDPS       Y0, Y1, Y0
 	VCMPPS       $0x01, Y0, Y3, Y1
 	VXORPS       Y0, Y0, Y0
@@ -1877,10 +2669,10 @@ l1:
 	MOVQ         $+0, AX
 	CMPQ         AX, DX
 	JGE          l6
-	VBROADCASTSS constants<>+4(SB), Y11
-	VBROADCASTSS constants<>+8(SB), Y10
+	VBROADCASTSS constants<>+72(SB), Y11
+	VBROADCASTSS constants<>+76(SB), Y10
 	VXORPS       Y9, Y9, Y9
-	VBROADCASTSS constants<>+12(SB), Y8
+	VBROADCASTSS constants<>+80(SB), Y8
 	VBROADCASTSS constants<>+16(SB), Y7
 
 l5:
@@ -2088,7 +2880,7 @@ l3:
 l4:
 	VMOVAPS      Y1, Y10
 	VXORPS       Y9, Y9, Y9
-	VBROADCASTSS constants<>+28(SB), Y8
+	VBROADCASTSS constants<>+12(SB), Y8
 	MOVQ         trials_len+16(FP), AX
 	IMUL3Q       $0x00000008, AX, BX
 	MOVQ         trials_base+8(FP), AX
@@ -2100,7 +2892,7 @@ l4:
 l5:
 	VBROADCASTSS (DI), Y0
 	VDIVPS       Y10, Y0, Y7
-	VBROADCASTSS constants<>+0(SB), Y0
+	VBROADCASTSS constants<>+8(SB), Y0
 	VDIVPS       Y7, Y0, Y6
 	VXORPS       Y3, Y3, Y3
 	MOVQ         $+0, AX
@@ -2130,7 +2922,7 @@ l7:
 
 l8:
 	VCMPPS       $0x01, Y8, Y3, Y1
-	VBROADCASTSS constants<>+132(SB), Y0
+	VBROADCASTSS constants<>+140(SB), Y0
 	VCMPPS       $0x02, Y10, Y0, Y0
 	VANDPS       Y0, Y1, Y1
 	VMOVAPS      Y3, Y0
@@ -2179,9 +2971,9 @@ l2:
 	VBROADCASTSS 20(AX), Y6
 	VDIVPS       Y4, Y6, Y5
 	VMOVAPS      Y5, Y2
-	VBROADCASTSS constants<>+28(SB), Y3
+	VBROADCASTSS constants<>+12(SB), Y3
 	VMOVAPS      Y5, Y1
-	VBROADCASTSS constants<>+32(SB), Y0
+	VBROADCASTSS constants<>+84(SB), Y0
 	VANDPS       Y0, Y1, Y0
 	VCMPPS       $0x01, Y0, Y3, Y0
 	VBLENDVPS    Y0, Y7, Y2, Y2
@@ -2233,7 +3025,7 @@ TEXT ·storeSignedAVX2(SB), $0-112
 	MOVQ         $+0, AX
 	CMPQ         AX, CX
 	JGE          l2
-	VBROADCASTSS constants<>+32(SB), Y5
+	VBROADCASTSS constants<>+84(SB), Y5
 
 l1:
 	VMOVUPS   (BX)(AX*1), Y1
@@ -2250,7 +3042,7 @@ l2:
 	MOVQ         multiples+0(FP), AX
 	VBROADCASTSS 16(AX), Y0
 	VDIVPS       Y1, Y0, Y7
-	VBROADCASTSS constants<>+0(SB), Y0
+	VBROADCASTSS constants<>+8(SB), Y0
 	VDIVPS       Y7, Y0, Y0
 	VCVTPS2PH    $0x00, Y0, X14
 	VPMOVZXWD    X14, Y0
@@ -2268,7 +3060,7 @@ l2:
 	VBROADCASTSS constants<>+16(SB), Y3
 	VBROADCASTSS 24(BX), Y4
 	MOVQ         codes_base+88(FP), BX
-	VBROADCASTSS constants<>+32(SB), Y0
+	VBROADCASTSS constants<>+84(SB), Y0
 	VANDPS       Y0, Y1, Y1
 	VBROADCASTSS least+8(FP), Y0
 	VCMPPS       $0x01, Y0, Y1, Y2
@@ -2314,7 +3106,7 @@ TEXT ·storeIQ4AVX2(SB), $0-104
 	MOVQ         $+0, AX
 	CMPQ         AX, CX
 	JGE          l2
-	VBROADCASTSS constants<>+32(SB), Y5
+	VBROADCASTSS constants<>+84(SB), Y5
 
 l1:
 	VMOVUPS   (BX)(AX*1), Y1
@@ -2333,7 +3125,7 @@ l2:
 	VXORPS       Y1, Y1, Y1
 	VXORPS       Y0, Y0, Y0
 	VCMPPS       $0x04, Y0, Y11, Y2
-	VBROADCASTSS constants<>+0(SB), Y0
+	VBROADCASTSS constants<>+8(SB), Y0
 	VDIVPS       Y11, Y0, Y0
 	VBLENDVPS    Y2, Y0, Y1, Y1
 	VMOVAPS      Y1, Y10
@@ -2353,7 +3145,7 @@ l2:
 	VBROADCASTSS constants<>+16(SB), Y4
 	VBROADCASTSS 24(BX), Y7
 	VXORPS       Y6, Y6, Y6
-	VBROADCASTSS constants<>+0(SB), Y5
+	VBROADCASTSS constants<>+8(SB), Y5
 	MOVQ         codes_base+80(FP), CX
 	MOVQ         inverses_base+32(FP), BX
 
@@ -2405,7 +3197,7 @@ l1:
 	MOVQ         $+0, AX
 	CMPQ         AX, CX
 	JGE          l4
-	VBROADCASTSS constants<>+32(SB), Y5
+	VBROADCASTSS constants<>+84(SB), Y5
 
 l3:
 	VMOVUPS   (BX)(AX*1), Y1
@@ -2470,10 +3262,10 @@ l4:
 	VMOVAPS      Y3, Y1
 	VBROADCASTSS stretch+32(FP), Y0
 	VMULPS       Y0, Y1, Y1
-	VBROADCASTSS constants<>+108(SB), Y0
+	VBROADCASTSS constants<>+0(SB), Y0
 	VXORPS       Y0, Y2, Y0
 	VMAXPS       Y0, Y1, Y1
-	VBROADCASTSS constants<>+32(SB), Y0
+	VBROADCASTSS constants<>+84(SB), Y0
 	VANDPS       Y0, Y1, Y1
 	VBROADCASTSS sign+36(FP), Y0
 	VMULPS       Y0, Y1, Y0
@@ -2522,7 +3314,7 @@ l3:
 
 l4:
 	VMULPS       Y1, Y1, Y3
-	VBROADCASTSS constants<>+136(SB), Y1
+	VBROADCASTSS constants<>+144(SB), Y1
 	VBROADCASTSS size+8(FP), Y0
 	VMULPS       Y0, Y1, Y0
 	VMULPS       Y2, Y0, Y0
@@ -2565,7 +3357,7 @@ l1:
 	VMOVUPS      Y13, 64(SP)
 	VXORPS       Y13, Y13, Y13
 	VMOVUPS      Y13, 32(SP)
-	VBROADCASTSS constants<>+140(SB), Y13
+	VBROADCASTSS constants<>+148(SB), Y13
 	VMOVUPS      Y13, (SP)
 	MOVQ         trials_len+16(FP), AX
 	IMUL3Q       $0x00000008, AX, BX
@@ -2592,10 +3384,10 @@ l3:
 	MOVQ         $+0, AX
 	CMPQ         AX, DX
 	JGE          l8
-	VBROADCASTSS constants<>+4(SB), Y11
-	VBROADCASTSS constants<>+8(SB), Y10
+	VBROADCASTSS constants<>+72(SB), Y11
+	VBROADCASTSS constants<>+76(SB), Y10
 	VXORPS       Y9, Y9, Y9
-	VBROADCASTSS constants<>+12(SB), Y8
+	VBROADCASTSS constants<>+80(SB), Y8
 	VBROADCASTSS constants<>+16(SB), Y7
 
 l7:
@@ -2696,10 +3488,10 @@ l6:
 	JLT       l3
 
 l4:
-	VBROADCASTSS constants<>+32(SB), Y0
+	VBROADCASTSS constants<>+84(SB), Y0
 	VMOVUPS      96(SP), Y13
 	VANDPS       Y0, Y13, Y1
-	VBROADCASTSS constants<>+132(SB), Y0
+	VBROADCASTSS constants<>+140(SB), Y0
 	VCMPPS       $0x01, Y0, Y1, Y1
 	VXORPS       Y0, Y0, Y0
 	VMOVUPS      64(SP), Y13
@@ -2820,7 +3612,7 @@ l8:
 	VXORPS       Y3, Y3, Y3
 	VXORPS       Y5, Y5, Y5
 	VCMPPS       $0x04, Y5, Y4, Y2
-	VBROADCASTSS constants<>+0(SB), Y1
+	VBROADCASTSS constants<>+8(SB), Y1
 	VDIVPS       Y4, Y1, Y0
 	VBLENDVPS    Y2, Y0, Y3, Y3
 	VMOVUPS      (SP), Y14
@@ -2831,7 +3623,7 @@ l8:
 	MOVQ         grid+0(FP), AX
 	VBROADCASTSS 20(AX), Y0
 	VDIVPS       Y0, Y4, Y1
-	VBROADCASTSS constants<>+108(SB), Y0
+	VBROADCASTSS constants<>+0(SB), Y0
 	VMOVUPS      160(SP), Y13
 	VXORPS       Y0, Y13, Y0
 	MOVQ         scales_base+112(FP), AX
@@ -2840,7 +3632,7 @@ l8:
 	VMOVUPS      Y0, (AX)(R9*1)
 	MOVQ         middles_base+160(FP), AX
 	VMOVUPS      Y5, (AX)(R9*1)
-	VBROADCASTSS constants<>+28(SB), Y12
+	VBROADCASTSS constants<>+12(SB), Y12
 	MOVQ         trials_len+16(FP), AX
 	IMUL3Q       $0x00000008, AX, BX
 	MOVQ         trials_base+8(FP), AX
@@ -2944,18 +3736,18 @@ l12:
 	VADDPS       Y0, Y8, Y0
 	VBLENDVPS    Y3, Y0, Y8, Y8
 	VBLENDVPS    Y3, Y6, Y7, Y7
-	VBROADCASTSS constants<>+144(SB), Y0
+	VBROADCASTSS constants<>+152(SB), Y0
 	VMOVUPS      (SP), Y13
 	VMULPS       Y0, Y13, Y0
 	VCMPPS       $0x01, Y4, Y0, Y1
 	VCMPPS       $0x01, Y12, Y5, Y0
 	VANDPS       Y0, Y1, Y2
-	VBROADCASTSS constants<>+148(SB), Y0
+	VBROADCASTSS constants<>+156(SB), Y0
 	VMOVUPS      32(SP), Y13
 	VMULPS       Y0, Y13, Y0
 	VSUBPS       Y0, Y5, Y0
 	VBLENDVPS    Y2, Y0, Y12, Y12
-	VBROADCASTSS constants<>+108(SB), Y0
+	VBROADCASTSS constants<>+0(SB), Y0
 	VXORPS       Y0, Y7, Y3
 	VMOVAPS      Y8, Y1
 	VMOVAPS      Y11, Y4
@@ -2995,7 +3787,7 @@ TEXT ·chooseUnitAVX2(SB), $0-56
 	MOVQ         $+0, AX
 	CMPQ         AX, CX
 	JGE          l2
-	VBROADCASTSS constants<>+32(SB), Y5
+	VBROADCASTSS constants<>+84(SB), Y5
 
 l1:
 	VMOVUPS   (BX)(AX*1), Y1
@@ -3011,12 +3803,12 @@ l2:
 	VBROADCASTSS level+24(FP), Y0
 	VDIVPS       Y0, Y4, Y2
 	VMOVAPS      Y2, Y3
-	VBROADCASTSS constants<>+32(SB), Y0
+	VBROADCASTSS constants<>+84(SB), Y0
 	VANDPS       Y0, Y3, Y1
-	VBROADCASTSS constants<>+152(SB), Y0
+	VBROADCASTSS constants<>+160(SB), Y0
 	VCMPPS       $0x01, Y0, Y1, Y4
-	VBROADCASTSS constants<>+156(SB), Y1
-	VBROADCASTSS constants<>+108(SB), Y0
+	VBROADCASTSS constants<>+164(SB), Y1
+	VBROADCASTSS constants<>+0(SB), Y0
 	VANDPS       Y0, Y3, Y0
 	VORPS        Y0, Y1, Y0
 	VADDPS       Y0, Y2, Y0
@@ -3046,7 +3838,7 @@ TEXT ·searchMultiplesAVX2(SB), $320-232
 	VXORPS       Y4, Y4, Y4
 	VMOVUPS      288(SP), Y13
 	VCMPPS       $0x04, Y4, Y13, Y1
-	VBROADCASTSS constants<>+0(SB), Y3
+	VBROADCASTSS constants<>+8(SB), Y3
 	VMOVUPS      288(SP), Y14
 	VDIVPS       Y14, Y3, Y0
 	VBLENDVPS    Y1, Y0, Y5, Y5
@@ -3070,7 +3862,7 @@ TEXT ·searchMultiplesAVX2(SB), $320-232
 l1:
 	VMOVUPS      (R12)(R9*1), Y13
 	VMOVUPS      Y13, 160(SP)
-	VBROADCASTSS constants<>+28(SB), Y13
+	VBROADCASTSS constants<>+12(SB), Y13
 	VMOVUPS      Y13, 64(SP)
 	VXORPS       Y13, Y13, Y13
 	VMOVUPS      Y13, 96(SP)
@@ -3134,9 +3926,9 @@ l3:
 	VMOVAPS      Y7, Y12
 	VXORPS       Y0, Y0, Y0
 	VCMPPS       $0x00, Y0, Y7, Y1
-	VBROADCASTSS constants<>+160(SB), Y0
+	VBROADCASTSS constants<>+68(SB), Y0
 	VBLENDVPS    Y1, Y0, Y12, Y12
-	VBROADCASTSS constants<>+0(SB), Y0
+	VBROADCASTSS constants<>+8(SB), Y0
 	VDIVPS       Y12, Y0, Y11
 	VXORPS       Y5, Y5, Y5
 	MOVQ         (CX), AX
@@ -3179,10 +3971,10 @@ l6:
 	MOVQ         $+0, AX
 	CMPQ         AX, DX
 	JGE          l11
-	VBROADCASTSS constants<>+4(SB), Y10
-	VBROADCASTSS constants<>+8(SB), Y9
+	VBROADCASTSS constants<>+72(SB), Y10
+	VBROADCASTSS constants<>+76(SB), Y9
 	VXORPS       Y8, Y8, Y8
-	VBROADCASTSS constants<>+12(SB), Y7
+	VBROADCASTSS constants<>+80(SB), Y7
 	VBROADCASTSS constants<>+16(SB), Y6
 
 l10:
@@ -3228,9 +4020,9 @@ l9:
 	MOVQ         $+0, AX
 	CMPQ         AX, DX
 	JGE          l14
-	VBROADCASTSS constants<>+32(SB), Y4
-	VBROADCASTSS constants<>+164(SB), Y3
-	VBROADCASTSS constants<>+12(SB), Y2
+	VBROADCASTSS constants<>+84(SB), Y4
+	VBROADCASTSS constants<>+88(SB), Y3
+	VBROADCASTSS constants<>+80(SB), Y2
 
 l13:
 	VMOVUPS   (DI)(AX*1), Y0
@@ -3309,7 +4101,7 @@ TEXT ·searchScaleCodesAVX2(SB), $128-104
 
 l1:
 	VMOVUPS      (R12)(R9*1), Y1
-	VBROADCASTSS constants<>+28(SB), Y2
+	VBROADCASTSS constants<>+12(SB), Y2
 	MOVQ         window+16(FP), AX
 	VBROADCASTSS 8(AX), Y0
 	VPADDD       Y0, Y1, Y0
@@ -3356,16 +4148,16 @@ l8:
 	MOVQ         $+96, AX
 	CMPQ         BX, AX
 	JNE          l9
-	VBROADCASTSS constants<>+88(SB), Y2
+	VBROADCASTSS constants<>+60(SB), Y2
 	VMOVUPS      (SP), Y13
 	VANDPS       Y2, Y13, Y0
 	VPSLLD       $0x07, Y0, Y0
 	VPACKUSDW    Y0, Y0, Y14
 	VPERMQ       $0x08, Y14, Y14
 	VCVTPH2PS    X14, Y1
-	VBROADCASTSS constants<>+92(SB), Y0
+	VBROADCASTSS constants<>+64(SB), Y0
 	VMULPS       Y0, Y1, Y1
-	VBROADCASTSS constants<>+72(SB), Y0
+	VBROADCASTSS constants<>+4(SB), Y0
 	VMULPS       Y0, Y1, Y1
 	VMOVUPS      (SP), Y13
 	VPCMPEQD     Y2, Y13, Y2
@@ -3375,11 +4167,11 @@ l8:
 	JMP          l7
 
 l9:
-	VBROADCASTSS constants<>+20(SB), Y3
+	VBROADCASTSS constants<>+24(SB), Y3
 	VMOVUPS      (SP), Y13
 	VPSUBD       Y3, Y13, Y0
 	VPSLLD       $0x17, Y0, Y1
-	VBROADCASTSS constants<>+44(SB), Y0
+	VBROADCASTSS constants<>+56(SB), Y0
 	VMOVUPS      (SP), Y14
 	VPCMPGTD     Y14, Y0, Y2
 	VMOVUPS      (SP), Y13
@@ -3405,9 +4197,9 @@ l7:
 	VXORPS       Y6, Y6, Y6
 	VMOVAPS      Y0, Y12
 	VCMPPS       $0x00, Y6, Y0, Y1
-	VBROADCASTSS constants<>+160(SB), Y0
+	VBROADCASTSS constants<>+68(SB), Y0
 	VBLENDVPS    Y1, Y0, Y12, Y12
-	VBROADCASTSS constants<>+0(SB), Y0
+	VBROADCASTSS constants<>+8(SB), Y0
 	VDIVPS       Y12, Y0, Y11
 	VXORPS       Y5, Y5, Y5
 	MOVQ         (CX), AX
@@ -3451,10 +4243,10 @@ l11:
 	MOVQ         $+0, AX
 	CMPQ         AX, DX
 	JGE          l16
-	VBROADCASTSS constants<>+4(SB), Y10
-	VBROADCASTSS constants<>+8(SB), Y9
+	VBROADCASTSS constants<>+72(SB), Y10
+	VBROADCASTSS constants<>+76(SB), Y9
 	VXORPS       Y8, Y8, Y8
-	VBROADCASTSS constants<>+12(SB), Y7
+	VBROADCASTSS constants<>+80(SB), Y7
 	VBROADCASTSS constants<>+16(SB), Y6
 
 l15:
@@ -3500,9 +4292,9 @@ l14:
 	MOVQ         $+0, AX
 	CMPQ         AX, DX
 	JGE          l19
-	VBROADCASTSS constants<>+32(SB), Y4
-	VBROADCASTSS constants<>+164(SB), Y3
-	VBROADCASTSS constants<>+12(SB), Y2
+	VBROADCASTSS constants<>+84(SB), Y4
+	VBROADCASTSS constants<>+88(SB), Y3
+	VBROADCASTSS constants<>+80(SB), Y2
 
 l18:
 	VMOVUPS   (DI)(AX*1), Y0
@@ -3540,7 +4332,7 @@ l10:
 	VMOVUPS      (SP), Y14
 	VBLENDVPS    Y1, Y14, Y13, Y13
 	VMOVUPS      Y13, 96(SP)
-	VBROADCASTSS constants<>+20(SB), Y0
+	VBROADCASTSS constants<>+24(SB), Y0
 	VMOVUPS      32(SP), Y13
 	VPADDD       Y0, Y13, Y13
 	VMOVUPS      Y13, 32(SP)
@@ -3561,46 +4353,46 @@ l2:
 	VZEROUPPER
 	RET
 
-DATA constants<>+0(SB)/4, $0x3f800000
-DATA constants<>+4(SB)/4, $0x3d9d89d9
-DATA constants<>+8(SB)/4, $0xc103b13b
-DATA constants<>+12(SB)/4, $0x41700000
+DATA constants<>+0(SB)/4, $0x80000000
+DATA constants<>+4(SB)/4, $0x3f000000
+DATA constants<>+8(SB)/4, $0x3f800000
+DATA constants<>+12(SB)/4, $0x7f7fffff
 DATA constants<>+16(SB)/4, $0x4b400000
-DATA constants<>+20(SB)/4, $0x00000001
-DATA constants<>+24(SB)/4, $0xff7fffff
-DATA constants<>+28(SB)/4, $0x7f7fffff
-DATA constants<>+32(SB)/4, $0x7fffffff
-DATA constants<>+36(SB)/4, $0x00000003
-DATA constants<>+40(SB)/4, $0x00000004
-DATA constants<>+44(SB)/4, $0x00000002
-DATA constants<>+48(SB)/4, $0x00000008
-DATA constants<>+52(SB)/4, $0x00007fff
-DATA constants<>+56(SB)/4, $0x00080000
-DATA constants<>+60(SB)/4, $0x000003c0
-DATA constants<>+64(SB)/4, $0x3c800000
-DATA constants<>+68(SB)/4, $0x44000000
-DATA constants<>+72(SB)/4, $0x3f000000
-DATA constants<>+76(SB)/4, $0x0000007e
-DATA constants<>+80(SB)/4, $0x007fffff
-DATA constants<>+84(SB)/4, $0x3fb8aa3b
-DATA constants<>+88(SB)/4, $0x0000007f
-DATA constants<>+92(SB)/4, $0x43800000
-DATA constants<>+96(SB)/4, $0x0000ffff
-DATA constants<>+100(SB)/4, $0xffff0000
-DATA constants<>+104(SB)/4, $0x7fc00000
-DATA constants<>+108(SB)/4, $0x80000000
-DATA constants<>+112(SB)/4, $0x3effffff
-DATA constants<>+116(SB)/4, $0x00400000
-DATA constants<>+120(SB)/4, $0x40c00000
-DATA constants<>+124(SB)/4, $0x00000007
-DATA constants<>+128(SB)/4, $0x00000077
-DATA constants<>+132(SB)/4, $0x26901d7d
-DATA constants<>+136(SB)/4, $0x3f4ccccd
-DATA constants<>+140(SB)/4, $0xbf800000
-DATA constants<>+144(SB)/4, $0x358637bd
-DATA constants<>+148(SB)/4, $0x322bcc77
-DATA constants<>+152(SB)/4, $0x36800000
-DATA constants<>+156(SB)/4, $0x33000000
-DATA constants<>+160(SB)/4, $0x2b8cbccc
-DATA constants<>+164(SB)/4, $0x40800000
+DATA constants<>+20(SB)/4, $0x00007fff
+DATA constants<>+24(SB)/4, $0x00000001
+DATA constants<>+28(SB)/4, $0x00080000
+DATA constants<>+32(SB)/4, $0x000003c0
+DATA constants<>+36(SB)/4, $0x3c800000
+DATA constants<>+40(SB)/4, $0x44000000
+DATA constants<>+44(SB)/4, $0x0000007e
+DATA constants<>+48(SB)/4, $0x007fffff
+DATA constants<>+52(SB)/4, $0x3fb8aa3b
+DATA constants<>+56(SB)/4, $0x00000002
+DATA constants<>+60(SB)/4, $0x0000007f
+DATA constants<>+64(SB)/4, $0x43800000
+DATA constants<>+68(SB)/4, $0x2b8cbccc
+DATA constants<>+72(SB)/4, $0x3d9d89d9
+DATA constants<>+76(SB)/4, $0xc103b13b
+DATA constants<>+80(SB)/4, $0x41700000
+DATA constants<>+84(SB)/4, $0x7fffffff
+DATA constants<>+88(SB)/4, $0x40800000
+DATA constants<>+92(SB)/4, $0x00000003
+DATA constants<>+96(SB)/4, $0x00000004
+DATA constants<>+100(SB)/4, $0x00000008
+DATA constants<>+104(SB)/4, $0xff7fffff
+DATA constants<>+108(SB)/4, $0x0000ffff
+DATA constants<>+112(SB)/4, $0xffff0000
+DATA constants<>+116(SB)/4, $0x7fc00000
+DATA constants<>+120(SB)/4, $0x3effffff
+DATA constants<>+124(SB)/4, $0x00400000
+DATA constants<>+128(SB)/4, $0x40c00000
+DATA constants<>+132(SB)/4, $0x00000007
+DATA constants<>+136(SB)/4, $0x00000077
+DATA constants<>+140(SB)/4, $0x26901d7d
+DATA constants<>+144(SB)/4, $0x3f4ccccd
+DATA constants<>+148(SB)/4, $0xbf800000
+DATA constants<>+152(SB)/4, $0x358637bd
+DATA constants<>+156(SB)/4, $0x322bcc77
+DATA constants<>+160(SB)/4, $0x36800000
+DATA constants<>+164(SB)/4, $0x33000000
 GLOBL constants<>(SB), RODATA|NOPTR, $168

@@ -56,6 +56,728 @@ strip:
 	VZEROUPPER
 	RET
 
+// func coverAVX512(grid *Grid, way int, values []float32, tightest []float32)
+// Requires: AVX, AVX512DQ, AVX512F
+TEXT ·coverAVX512(SB), $0-64
+	MOVQ    values_len+24(FP), AX
+	IMUL3Q  $0x00000004, AX, CX
+	MOVQ    values_base+16(FP), BX
+	VXORPS  Z2, Z2, Z2
+	VXORPS  Z3, Z3, Z3
+	VMOVUPS (BX), Z0
+	VMOVAPS Z0, Z2
+	VMOVAPS Z0, Z3
+	MOVQ    $+0, AX
+	CMPQ    AX, CX
+	JGE     l2
+
+l1:
+	VMOVUPS (BX)(AX*1), Z0
+	VMINPS  Z2, Z0, Z1
+	VMAXPS  Z3, Z0, Z0
+	VMOVAPS Z1, Z2
+	VMOVAPS Z0, Z3
+	LEAQ    64(AX), AX
+	CMPQ    AX, CX
+	JLT     l1
+
+l2:
+	VMOVAPS      Z2, Z4
+	VXORPS       Z2, Z2, Z2
+	VMINPS       Z2, Z4, Z0
+	VMAXPS       Z2, Z3, Z1
+	VMOVAPS      Z0, Z4
+	VMOVAPS      Z1, Z3
+	VBROADCASTSS constants<>+0(SB), Z0
+	VXORPS       Z0, Z3, Z0
+	VMINPS       Z0, Z4, Z1
+	MOVQ         grid+0(FP), AX
+	VBROADCASTSS 16(AX), Z0
+	VDIVPS       Z0, Z1, Z0
+	MOVQ         tightest_base+40(FP), AX
+	VMOVUPS      Z0, (AX)
+	MOVQ         tightest_base+40(FP), AX
+	VMOVUPS      Z2, 64(AX)
+	MOVQ         way+8(FP), AX
+	IMUL3Q       $0x00000040, AX, BX
+	MOVQ         $+64, AX
+	CMPQ         BX, AX
+	JNE          l4
+	VBROADCASTSS constants<>+0(SB), Z0
+	VXORPS       Z0, Z4, Z0
+	VCMPPS       $0x01, Z3, Z0, K1
+	MOVQ         grid+0(FP), AX
+	VBROADCASTSS 16(AX), Z0
+	VDIVPS       Z0, Z3, Z1
+	MOVQ         tightest_base+40(FP), AX
+	VMOVUPS      (AX), Z0
+	VBLENDMPS    Z1, Z0, K1, Z0
+	VMOVUPS      Z0, (AX)
+	JMP          l3
+
+l4:
+	MOVQ         way+8(FP), AX
+	IMUL3Q       $0x00000040, AX, BX
+	MOVQ         $+128, AX
+	CMPQ         BX, AX
+	JNE          l5
+	VSUBPS       Z4, Z3, Z1
+	MOVQ         grid+0(FP), AX
+	VBROADCASTSS 20(AX), Z0
+	VDIVPS       Z0, Z1, Z1
+	VBROADCASTSS constants<>+0(SB), Z0
+	VXORPS       Z0, Z4, Z0
+	MOVQ         tightest_base+40(FP), AX
+	VMOVUPS      Z1, (AX)
+	MOVQ         tightest_base+40(FP), AX
+	VMOVUPS      Z0, 64(AX)
+	JMP          l3
+
+l5:
+l3:
+	VZEROUPPER
+	RET
+
+// func chooseStepAVX512(grid *Grid, storage *Storage, trials []Trial, values []float32, weights []float32, units []float32, step []float32, codes []int32)
+// Requires: AVX, AVX512DQ, AVX512F
+TEXT ·chooseStepAVX512(SB), $0-160
+	MOVQ         grid+0(FP), AX
+	VBROADCASTSS 20(AX), Z1
+	VBROADCASTSS constants<>+4(SB), Z0
+	VMULPS       Z0, Z1, Z18
+	MOVQ         step_base+112(FP), AX
+	VMOVUPS      (AX), Z17
+	VMULPS       Z18, Z17, Z1
+	VMOVUPS      64(AX), Z0
+	VSUBPS       Z0, Z1, Z21
+	MOVQ         units_base+88(FP), AX
+	VMOVUPS      (AX), Z0
+	VXORPS       Z4, Z4, Z4
+	VXORPS       Z3, Z3, Z3
+	VCMPPS       $0x04, Z3, Z0, K1
+	VBROADCASTSS constants<>+8(SB), Z2
+	VDIVPS       Z0, Z2, Z0
+	VBLENDMPS    Z0, Z4, K1, Z4
+	VMOVUPS      64(AX), Z0
+	VXORPS       Z1, Z1, Z1
+	VCMPPS       $0x04, Z3, Z0, K1
+	VDIVPS       Z0, Z2, Z0
+	VBLENDMPS    Z0, Z1, K1, Z1
+	VMOVAPS      Z4, Z20
+	VMOVAPS      Z1, Z19
+	VBROADCASTSS constants<>+12(SB), Z16
+	MOVQ         trials_len+24(FP), AX
+	IMUL3Q       $0x00000008, AX, BX
+	MOVQ         trials_base+16(FP), AX
+	LEAQ         (AX)(BX*1), R9
+	MOVQ         AX, R8
+	CMPQ         R8, R9
+	JGE          l2
+
+l1:
+	MOVQ         storage+8(FP), CX
+	VBROADCASTSS (R8), Z0
+	VMULPS       Z0, Z17, Z0
+	MOVQ         units_base+88(FP), AX
+	VMOVUPS      (AX), Z8
+	VMULPS       Z20, Z0, Z1
+	VBROADCASTSS 8(CX), Z0
+	VMAXPS       Z0, Z1, Z1
+	VBROADCASTSS 12(CX), Z0
+	VMINPS       Z0, Z1, Z2
+	MOVQ         (CX), AX
+	IMUL3Q       $0x00000040, AX, BX
+	MOVQ         $+320, AX
+	CMPQ         BX, AX
+	JNE          l3
+	VBROADCASTSS constants<>+16(SB), Z1
+	VADDPS       Z1, Z2, Z0
+	VSUBPS       Z1, Z0, Z0
+	VMULPS       Z8, Z0, Z1
+	VCVTTPS2DQ   Z0, Z0
+	VMOVAPS      Z1, Z6
+	VMOVAPS      Z0, Z7
+	JMP          l6
+	JMP l4
+
+l3:
+l4:
+	MOVQ         (CX), AX
+	IMUL3Q       $0x00000040, AX, BX
+	VBROADCASTSS 16(CX), Z0
+	VMULPS       Z0, Z2, Z4
+	MOVQ         $+0, AX
+	CMPQ         BX, AX
+	JNE          l8
+	VCVTPS2PH    $0x00, Z4, Y30
+	VPMOVZXWD    Y30, Z5
+	JMP          l9
+
+l8:
+	MOVQ         $+64, AX
+	CMPQ         BX, AX
+	JNE          l10
+	VBROADCASTSS constants<>+20(SB), Z0
+	VPADDD       Z0, Z4, Z2
+	VPSRAD       $0x10, Z4, Z1
+	VBROADCASTSS constants<>+24(SB), Z0
+	VANDPS       Z0, Z1, Z0
+	VPADDD       Z0, Z2, Z0
+	VPSRLD       $0x10, Z0, Z5
+	JMP          l9
+
+l10:
+	MOVQ         $+192, AX
+	CMPQ         BX, AX
+	JNE          l11
+	VBROADCASTSS constants<>+28(SB), Z0
+	VPADDD       Z0, Z4, Z0
+	VPSRAD       $0x14, Z0, Z1
+	VBROADCASTSS constants<>+32(SB), Z0
+	VPSUBD       Z0, Z1, Z2
+	VBROADCASTSS constants<>+36(SB), Z0
+	VCMPPS       $0x01, Z0, Z4, K1
+	VBROADCASTSS constants<>+40(SB), Z0
+	VMULPS       Z0, Z4, Z1
+	VBROADCASTSS constants<>+4(SB), Z0
+	VADDPS       Z0, Z1, Z0
+	VCVTTPS2DQ   Z0, Z0
+	VBLENDMPS    Z0, Z2, K1, Z2
+	VBROADCASTSS constants<>+44(SB), Z0
+	VPMINSD      Z0, Z2, Z5
+	JMP          l9
+
+l11:
+	VPSRAD       $0x17, Z4, Z3
+	VBROADCASTSS constants<>+8(SB), Z2
+	VBROADCASTSS constants<>+48(SB), Z0
+	VANDPS       Z0, Z4, Z1
+	VBROADCASTSS constants<>+4(SB), Z0
+	VORPS        Z0, Z1, Z0
+	VSUBPS       Z0, Z2, Z2
+	VBROADCASTSS constants<>+44(SB), Z0
+	VPSUBD       Z0, Z3, Z0
+	VCVTDQ2PS    Z0, Z1
+	VBROADCASTSS constants<>+52(SB), Z0
+	VMULPS       Z0, Z2, Z0
+	VSUBPS       Z0, Z1, Z0
+	VCMPPS       $0x00, Z1, Z0, K1
+	VBROADCASTSS constants<>+24(SB), Z0
+	VPADDD       Z0, Z3, Z0
+	VBLENDMPS    Z0, Z3, K1, Z3
+	VBROADCASTSS constants<>+56(SB), Z0
+	VPSUBD       Z0, Z3, Z1
+	VXORPS       Z0, Z0, Z0
+	VPMAXSD      Z0, Z1, Z5
+
+l9:
+	VMOVAPS   Z5, Z3
+	MOVQ      (CX), AX
+	IMUL3Q    $0x00000040, AX, BX
+	MOVQ      $+0, AX
+	CMPQ      BX, AX
+	JNE       l13
+	VPMOVDW   Z3, Y30
+	VCVTPH2PS Y30, Z4
+	JMP       l14
+
+l13:
+	MOVQ   $+64, AX
+	CMPQ   BX, AX
+	JNE    l15
+	VPSLLD $0x10, Z3, Z4
+	JMP    l14
+
+l15:
+	MOVQ         $+192, AX
+	CMPQ         BX, AX
+	JNE          l16
+	VBROADCASTSS constants<>+60(SB), Z2
+	VANDPS       Z2, Z3, Z0
+	VPSLLD       $0x07, Z0, Z0
+	VPMOVDW      Z0, Y30
+	VCVTPH2PS    Y30, Z1
+	VBROADCASTSS constants<>+64(SB), Z0
+	VMULPS       Z0, Z1, Z1
+	VBROADCASTSS constants<>+4(SB), Z0
+	VMULPS       Z0, Z1, Z1
+	VPCMPEQD     Z2, Z3, K1
+	VXORPS       Z0, Z0, Z0
+	VBLENDMPS    Z0, Z1, K1, Z1
+	VMOVAPS      Z1, Z4
+	JMP          l14
+
+l16:
+	VBROADCASTSS constants<>+24(SB), Z2
+	VPSUBD       Z2, Z3, Z0
+	VPSLLD       $0x17, Z0, Z1
+	VBROADCASTSS constants<>+56(SB), Z0
+	VPCMPGTD     Z3, Z0, K1
+	VPADDD       Z2, Z3, Z0
+	VPSLLD       $0x15, Z0, Z0
+	VBLENDMPS    Z0, Z1, K1, Z1
+	VMOVAPS      Z1, Z4
+
+l14:
+	VMULPS  Z8, Z4, Z6
+	VMOVAPS Z3, Z7
+
+l6:
+	VMOVAPS      Z6, Z13
+	VMOVAPS      Z7, Z15
+	MOVQ         storage+8(FP), CX
+	VBROADCASTSS 4(R8), Z0
+	VADDPS       Z0, Z18, Z0
+	VMULPS       Z0, Z13, Z0
+	VSUBPS       Z21, Z0, Z0
+	MOVQ         units_base+88(FP), AX
+	VMOVUPS      64(AX), Z8
+	VMULPS       Z19, Z0, Z1
+	VBROADCASTSS 8(CX), Z0
+	VMAXPS       Z0, Z1, Z1
+	VBROADCASTSS 12(CX), Z0
+	VMINPS       Z0, Z1, Z2
+	MOVQ         (CX), AX
+	IMUL3Q       $0x00000040, AX, BX
+	MOVQ         $+320, AX
+	CMPQ         BX, AX
+	JNE          l17
+	VBROADCASTSS constants<>+16(SB), Z1
+	VADDPS       Z1, Z2, Z0
+	VSUBPS       Z1, Z0, Z0
+	VMULPS       Z8, Z0, Z1
+	VCVTTPS2DQ   Z0, Z0
+	VMOVAPS      Z1, Z6
+	VMOVAPS      Z0, Z7
+	JMP          l20
+	JMP l18
+
+l17:
+l18:
+	MOVQ         (CX), AX
+	IMUL3Q       $0x00000040, AX, BX
+	VBROADCASTSS 16(CX), Z0
+	VMULPS       Z0, Z2, Z4
+	MOVQ         $+0, AX
+	CMPQ         BX, AX
+	JNE          l22
+	VCVTPS2PH    $0x00, Z4, Y30
+	VPMOVZXWD    Y30, Z5
+	JMP          l23
+
+l22:
+	MOVQ         $+64, AX
+	CMPQ         BX, AX
+	JNE          l24
+	VBROADCASTSS constants<>+20(SB), Z0
+	VPADDD       Z0, Z4, Z2
+	VPSRAD       $0x10, Z4, Z1
+	VBROADCASTSS constants<>+24(SB), Z0
+	VANDPS       Z0, Z1, Z0
+	VPADDD       Z0, Z2, Z0
+	VPSRLD       $0x10, Z0, Z5
+	JMP          l23
+
+l24:
+	MOVQ         $+192, AX
+	CMPQ         BX, AX
+	JNE          l25
+	VBROADCASTSS constants<>+28(SB), Z0
+	VPADDD       Z0, Z4, Z0
+	VPSRAD       $0x14, Z0, Z1
+	VBROADCASTSS constants<>+32(SB), Z0
+	VPSUBD       Z0, Z1, Z2
+	VBROADCASTSS constants<>+36(SB), Z0
+	VCMPPS       $0x01, Z0, Z4, K1
+	VBROADCASTSS constants<>+40(SB), Z0
+	VMULPS       Z0, Z4, Z1
+	VBROADCASTSS constants<>+4(SB), Z0
+	VADDPS       Z0, Z1, Z0
+	VCVTTPS2DQ   Z0, Z0
+	VBLENDMPS    Z0, Z2, K1, Z2
+	VBROADCASTSS constants<>+44(SB), Z0
+	VPMINSD      Z0, Z2, Z5
+	JMP          l23
+
+l25:
+	VPSRAD       $0x17, Z4, Z3
+	VBROADCASTSS constants<>+8(SB), Z2
+	VBROADCASTSS constants<>+48(SB), Z0
+	VANDPS       Z0, Z4, Z1
+	VBROADCASTSS constants<>+4(SB), Z0
+	VORPS        Z0, Z1, Z0
+	VSUBPS       Z0, Z2, Z2
+	VBROADCASTSS constants<>+44(SB), Z0
+	VPSUBD       Z0, Z3, Z0
+	VCVTDQ2PS    Z0, Z1
+	VBROADCASTSS constants<>+52(SB), Z0
+	VMULPS       Z0, Z2, Z0
+	VSUBPS       Z0, Z1, Z0
+	VCMPPS       $0x00, Z1, Z0, K1
+	VBROADCASTSS constants<>+24(SB), Z0
+	VPADDD       Z0, Z3, Z0
+	VBLENDMPS    Z0, Z3, K1, Z3
+	VBROADCASTSS constants<>+56(SB), Z0
+	VPSUBD       Z0, Z3, Z1
+	VXORPS       Z0, Z0, Z0
+	VPMAXSD      Z0, Z1, Z5
+
+l23:
+	VMOVAPS   Z5, Z3
+	MOVQ      (CX), AX
+	IMUL3Q    $0x00000040, AX, BX
+	MOVQ      $+0, AX
+	CMPQ      BX, AX
+	JNE       l27
+	VPMOVDW   Z3, Y30
+	VCVTPH2PS Y30, Z4
+	JMP       l28
+
+l27:
+	MOVQ   $+64, AX
+	CMPQ   BX, AX
+	JNE    l29
+	VPSLLD $0x10, Z3, Z4
+	JMP    l28
+
+l29:
+	MOVQ         $+192, AX
+	CMPQ         BX, AX
+	JNE          l30
+	VBROADCASTSS constants<>+60(SB), Z2
+	VANDPS       Z2, Z3, Z0
+	VPSLLD       $0x07, Z0, Z0
+	VPMOVDW      Z0, Y30
+	VCVTPH2PS    Y30, Z1
+	VBROADCASTSS constants<>+64(SB), Z0
+	VMULPS       Z0, Z1, Z1
+	VBROADCASTSS constants<>+4(SB), Z0
+	VMULPS       Z0, Z1, Z1
+	VPCMPEQD     Z2, Z3, K1
+	VXORPS       Z0, Z0, Z0
+	VBLENDMPS    Z0, Z1, K1, Z1
+	VMOVAPS      Z1, Z4
+	JMP          l28
+
+l30:
+	VBROADCASTSS constants<>+24(SB), Z2
+	VPSUBD       Z2, Z3, Z0
+	VPSLLD       $0x17, Z0, Z1
+	VBROADCASTSS constants<>+56(SB), Z0
+	VPCMPGTD     Z3, Z0, K1
+	VPADDD       Z2, Z3, Z0
+	VPSLLD       $0x15, Z0, Z0
+	VBLENDMPS    Z0, Z1, K1, Z1
+	VMOVAPS      Z1, Z4
+
+l28:
+	VMULPS  Z8, Z4, Z6
+	VMOVAPS Z3, Z7
+
+l20:
+	VMOVAPS      Z6, Z11
+	VMOVAPS      Z7, Z14
+	MOVQ         grid+0(FP), CX
+	MOVQ         values_len+48(FP), AX
+	IMUL3Q       $0x00000004, AX, DX
+	MOVQ         values_base+40(FP), DI
+	MOVQ         weights_base+64(FP), SI
+	VMOVAPS      Z13, Z12
+	VXORPS       Z0, Z0, Z0
+	VCMPPS       $0x00, Z0, Z13, K1
+	VBROADCASTSS constants<>+68(SB), Z0
+	VBLENDMPS    Z0, Z12, K1, Z12
+	VBROADCASTSS constants<>+8(SB), Z0
+	VDIVPS       Z12, Z0, Z10
+	VXORPS       Z4, Z4, Z4
+	MOVQ         (CX), AX
+	IMUL3Q       $0x00000040, AX, BX
+	MOVQ         $+0, AX
+	CMPQ         BX, AX
+	JNE          l32
+	MOVQ         $+0, AX
+	CMPQ         AX, DX
+	JGE          l34
+	VBROADCASTSS 16(CX), Z5
+	VBROADCASTSS 20(CX), Z3
+	VBROADCASTSS constants<>+16(SB), Z2
+
+l33:
+	VMOVUPS (DI)(AX*1), Z0
+	VADDPS  Z11, Z0, Z0
+	VMULPS  Z10, Z0, Z1
+	VMAXPS  Z5, Z1, Z0
+	VMINPS  Z3, Z0, Z0
+	VADDPS  Z2, Z0, Z0
+	VSUBPS  Z2, Z0, Z0
+	VSUBPS  Z1, Z0, Z0
+	VMULPS  Z0, Z0, Z1
+	VMOVUPS (SI)(AX*1), Z0
+	VMULPS  Z0, Z1, Z0
+	VADDPS  Z0, Z4, Z4
+	LEAQ    64(AX), AX
+	CMPQ    AX, DX
+	JLT     l33
+
+l34:
+	JMP l31
+
+l32:
+	MOVQ         (CX), AX
+	IMUL3Q       $0x00000040, AX, BX
+	MOVQ         $+64, AX
+	CMPQ         BX, AX
+	JNE          l35
+	MOVQ         $+0, AX
+	CMPQ         AX, DX
+	JGE          l37
+	VBROADCASTSS constants<>+72(SB), Z9
+	VBROADCASTSS constants<>+76(SB), Z8
+	VXORPS       Z7, Z7, Z7
+	VBROADCASTSS constants<>+80(SB), Z6
+	VBROADCASTSS constants<>+16(SB), Z5
+
+l36:
+	VMOVUPS   (DI)(AX*1), Z0
+	VMULPS    Z10, Z0, Z3
+	VMULPS    Z9, Z3, Z0
+	VSUBPS    Z8, Z0, Z0
+	VMAXPS    Z7, Z0, Z0
+	VMINPS    Z6, Z0, Z0
+	VADDPS    Z5, Z0, Z1
+	VPERMPS   224(CX), Z1, Z2
+	VPERMPS   96(CX), Z1, Z0
+	VCMPPS    $0x01, Z0, Z3, K1
+	VPERMPS   160(CX), Z1, Z0
+	VBLENDMPS Z0, Z2, K1, Z2
+	VSUBPS    Z3, Z2, Z0
+	VMULPS    Z0, Z0, Z1
+	VMOVUPS   (SI)(AX*1), Z0
+	VMULPS    Z0, Z1, Z0
+	VADDPS    Z0, Z4, Z4
+	LEAQ      64(AX), AX
+	CMPQ      AX, DX
+	JLT       l36
+
+l37:
+	JMP l31
+
+l35:
+	MOVQ         (CX), AX
+	IMUL3Q       $0x00000040, AX, BX
+	MOVQ         $+128, AX
+	CMPQ         BX, AX
+	JNE          l38
+	MOVQ         $+0, AX
+	CMPQ         AX, DX
+	JGE          l40
+	VBROADCASTSS constants<>+84(SB), Z5
+	VBROADCASTSS constants<>+88(SB), Z3
+	VBROADCASTSS constants<>+80(SB), Z2
+
+l39:
+	VMOVUPS (DI)(AX*1), Z0
+	VANDPS  Z5, Z0, Z0
+	VMULPS  Z10, Z0, Z1
+	VADDPS  Z3, Z1, Z0
+	VMINPS  Z2, Z0, Z0
+	VPSRAD  $0x14, Z0, Z0
+	VPERMPS 160(CX), Z0, Z0
+	VSUBPS  Z1, Z0, Z0
+	VMULPS  Z0, Z0, Z1
+	VMOVUPS (SI)(AX*1), Z0
+	VMULPS  Z0, Z1, Z0
+	VADDPS  Z0, Z4, Z4
+	LEAQ    64(AX), AX
+	CMPQ    AX, DX
+	JLT     l39
+
+l40:
+	JMP l31
+
+l38:
+l31:
+	VMULPS    Z12, Z4, Z0
+	VMULPS    Z12, Z0, Z0
+	VCMPPS    $0x01, Z16, Z0, K1
+	VBLENDMPS Z0, Z16, K1, Z16
+	MOVQ      step_base+112(FP), AX
+	VMOVUPS   (AX), Z0
+	VBLENDMPS Z13, Z0, K1, Z0
+	VMOVUPS   Z0, (AX)
+	MOVQ      step_base+112(FP), AX
+	VMOVUPS   64(AX), Z0
+	VBLENDMPS Z11, Z0, K1, Z0
+	VMOVUPS   Z0, 64(AX)
+	MOVQ      codes_base+136(FP), AX
+	VMOVUPS   (AX), Z0
+	VBLENDMPS Z15, Z0, K1, Z0
+	VMOVUPS   Z0, (AX)
+	MOVQ      codes_base+136(FP), AX
+	VMOVUPS   64(AX), Z0
+	VBLENDMPS Z14, Z0, K1, Z0
+	VMOVUPS   Z0, 64(AX)
+	LEAQ      8(R8), R8
+	CMPQ      R8, R9
+	JLT       l1
+
+l2:
+	VZEROUPPER
+	RET
+
+// func feedForwardAVX512(grid *Grid, columns []Column, step []float32, values []float32, codes []int32)
+// Requires: AVX, AVX512DQ, AVX512F
+TEXT ·feedForwardAVX512(SB), $0-104
+	MOVQ         step_base+32(FP), AX
+	VMOVUPS      (AX), Z9
+	VMOVUPS      64(AX), Z8
+	VXORPS       Z1, Z1, Z1
+	VXORPS       Z0, Z0, Z0
+	VCMPPS       $0x04, Z0, Z9, K1
+	VBROADCASTSS constants<>+8(SB), Z0
+	VDIVPS       Z9, Z0, Z0
+	VBLENDMPS    Z0, Z1, K1, Z1
+	VMOVAPS      Z1, Z10
+	MOVQ         columns_len+16(FP), AX
+	IMUL3Q       $0x00000018, AX, AX
+	MOVQ         columns_base+8(FP), BX
+	LEAQ         (BX)(AX*1), R9
+	MOVQ         $+0, DI
+	MOVQ         BX, R8
+	CMPQ         R8, R9
+	JGE          l2
+
+l1:
+	MOVQ    values_base+56(FP), DX
+	VMOVUPS (DX)(DI*1), Z0
+	VADDPS  Z8, Z0, Z2
+	MOVQ    8(R8), AX
+	IMUL3Q  $0x00000004, AX, AX
+	MOVQ    (R8), SI
+	LEAQ    (SI)(AX*1), CX
+	MOVQ    $+0, BX
+	MOVQ    SI, AX
+	CMPQ    AX, CX
+	JGE     l4
+
+l3:
+	VMOVUPS      (DX)(BX*1), Z1
+	VBROADCASTSS (AX), Z0
+	VMULPS       Z0, Z1, Z0
+	VADDPS       Z0, Z2, Z2
+	LEAQ         64(BX), BX
+	LEAQ         4(AX), AX
+	CMPQ         AX, CX
+	JLT          l3
+
+l4:
+	MOVQ         grid+0(FP), CX
+	VMULPS       Z10, Z2, Z5
+	MOVQ         (CX), AX
+	IMUL3Q       $0x00000040, AX, BX
+	MOVQ         $+0, AX
+	CMPQ         BX, AX
+	JNE          l6
+	VBROADCASTSS 16(CX), Z0
+	VMAXPS       Z0, Z5, Z1
+	VBROADCASTSS 20(CX), Z0
+	VMINPS       Z0, Z1, Z0
+	VBROADCASTSS constants<>+16(SB), Z1
+	VADDPS       Z1, Z0, Z0
+	VSUBPS       Z1, Z0, Z2
+	VCVTTPS2DQ   Z2, Z1
+	VBROADCASTSS 24(CX), Z0
+	VPADDD       Z0, Z1, Z0
+	VMOVAPS      Z2, Z6
+	VMOVAPS      Z0, Z7
+	JMP          l8
+
+l6:
+	MOVQ         (CX), AX
+	IMUL3Q       $0x00000040, AX, BX
+	MOVQ         $+64, AX
+	CMPQ         BX, AX
+	JNE          l9
+	VBROADCASTSS constants<>+72(SB), Z0
+	VMULPS       Z0, Z5, Z1
+	VBROADCASTSS constants<>+76(SB), Z0
+	VSUBPS       Z0, Z1, Z1
+	VXORPS       Z0, Z0, Z0
+	VMAXPS       Z0, Z1, Z1
+	VBROADCASTSS constants<>+80(SB), Z0
+	VMINPS       Z0, Z1, Z1
+	VBROADCASTSS constants<>+16(SB), Z0
+	VADDPS       Z0, Z1, Z1
+	VPERMPS      224(CX), Z1, Z3
+	VPERMPS      96(CX), Z1, Z2
+	VCMPPS       $0x01, Z2, Z5, K1
+	VPERMPS      160(CX), Z1, Z0
+	VBLENDMPS    Z0, Z3, K1, Z3
+	VPERMPS      288(CX), Z1, Z1
+	VCMPPS       $0x02, Z5, Z2, K1
+	VBROADCASTSS constants<>+24(SB), Z0
+	VPADDD       Z0, Z1, Z0
+	VBLENDMPS    Z0, Z1, K1, Z1
+	VMOVAPS      Z3, Z6
+	VMOVAPS      Z1, Z7
+	JMP          l8
+
+l9:
+	VBROADCASTSS constants<>+8(SB), Z4
+	VXORPS       Z1, Z1, Z1
+	VBROADCASTSS constants<>+84(SB), Z0
+	VANDPS       Z0, Z5, Z3
+	VBROADCASTSS constants<>+92(SB), Z0
+	VPADDD       Z0, Z1, Z0
+	VPERMPS      96(CX), Z0, Z0
+	VMULPS       Z4, Z0, Z0
+	VCMPPS       $0x01, Z3, Z0, K1
+	VBROADCASTSS constants<>+96(SB), Z0
+	VBLENDMPS    Z0, Z1, K1, Z1
+	VBROADCASTSS constants<>+24(SB), Z2
+	VPADDD       Z2, Z1, Z0
+	VPERMPS      96(CX), Z0, Z0
+	VMULPS       Z4, Z0, Z0
+	VCMPPS       $0x01, Z3, Z0, K1
+	VBROADCASTSS constants<>+56(SB), Z0
+	VPADDD       Z0, Z1, Z0
+	VBLENDMPS    Z0, Z1, K1, Z1
+	VPERMPS      96(CX), Z1, Z0
+	VMULPS       Z4, Z0, Z0
+	VCMPPS       $0x01, Z3, Z0, K1
+	VPADDD       Z2, Z1, Z0
+	VBLENDMPS    Z0, Z1, K1, Z1
+	VXORPS       Z0, Z0, Z0
+	VCMPPS       $0x01, Z0, Z5, K2
+	VPCMPGTD     Z0, Z1, K1
+	KANDW        K2, K1, K1
+	VBROADCASTSS constants<>+100(SB), Z0
+	VPADDD       Z0, Z1, Z0
+	VBLENDMPS    Z0, Z1, K1, Z1
+	VMOVAPS      Z1, Z0
+	VPERMPS      32(CX), Z0, Z6
+	VMOVAPS      Z0, Z7
+
+l8:
+	VMOVAPS Z6, Z2
+	VMOVAPS Z7, Z3
+	MOVQ    values_base+56(FP), AX
+	VMOVUPS (AX)(DI*1), Z0
+	VADDPS  Z8, Z0, Z1
+	VMULPS  Z2, Z9, Z0
+	VSUBPS  Z0, Z1, Z0
+	VMOVUPS Z0, (AX)(DI*1)
+	MOVQ    codes_base+80(FP), AX
+	VMOVUPS Z3, (AX)(DI*1)
+	LEAQ    64(DI), DI
+	LEAQ    24(R8), R8
+	CMPQ    R8, R9
+	JLT     l1
+
+l2:
+	VZEROUPPER
+	RET
+
 // func invertAVX512(scales []float32, inverses []float32)
 // Requires: AVX, AVX512DQ, AVX512F
 TEXT ·invertAVX512(SB), $0-48
@@ -66,7 +788,7 @@ TEXT ·invertAVX512(SB), $0-48
 	CMPQ         AX, DX
 	JGE          l2
 	VXORPS       Z3, Z3, Z3
-	VBROADCASTSS constants<>+0(SB), Z2
+	VBROADCASTSS constants<>+8(SB), Z2
 	MOVQ         inverses_base+24(FP), BX
 
 l1:
@@ -116,12 +838,12 @@ l1:
 	MOVQ         $+0, AX
 	CMPQ         AX, DX
 	JGE          l6
-	VBROADCASTSS constants<>+4(SB), Z8
-	VBROADCASTSS constants<>+8(SB), Z7
+	VBROADCASTSS constants<>+72(SB), Z8
+	VBROADCASTSS constants<>+76(SB), Z7
 	VXORPS       Z6, Z6, Z6
-	VBROADCASTSS constants<>+12(SB), Z5
+	VBROADCASTSS constants<>+80(SB), Z5
 	VBROADCASTSS constants<>+16(SB), Z4
-	VBROADCASTSS constants<>+20(SB), Z3
+	VBROADCASTSS constants<>+24(SB), Z3
 
 l5:
 	VMOVUPS   (DI)(AX*1), Z0
@@ -152,8 +874,8 @@ l3:
 	VMOVAPS      Z0, Z5
 	VXORPS       Z0, Z0, Z0
 	VCMPPS       $0x00, Z0, Z9, K1
-	VBROADCASTSS constants<>+0(SB), Z0
-	VBROADCASTSS constants<>+24(SB), Z1
+	VBROADCASTSS constants<>+8(SB), Z0
+	VBROADCASTSS constants<>+104(SB), Z1
 	VBLENDMPS    Z0, Z6, K1, Z6
 	VBLENDMPS    Z1, Z5, K1, Z5
 	MOVQ         $+0, AX
@@ -214,19 +936,19 @@ l1:
 	VMOVAPS      Z0, Z4
 	VXORPS       Z6, Z6, Z6
 	VCMPPS       $0x00, Z6, Z0, K1
-	VBROADCASTSS constants<>+28(SB), Z0
+	VBROADCASTSS constants<>+12(SB), Z0
 	VBLENDMPS    Z0, Z4, K1, Z4
 	MOVQ         values_base+8(FP), AX
 	LEAQ         (AX)(DI*1), CX
 	MOVQ         $+0, AX
 	CMPQ         AX, DX
 	JGE          l4
-	VBROADCASTSS constants<>+32(SB), Z11
-	VBROADCASTSS constants<>+36(SB), Z10
-	VBROADCASTSS constants<>+40(SB), Z9
-	VBROADCASTSS constants<>+20(SB), Z5
-	VBROADCASTSS constants<>+44(SB), Z8
-	VBROADCASTSS constants<>+48(SB), Z7
+	VBROADCASTSS constants<>+84(SB), Z11
+	VBROADCASTSS constants<>+92(SB), Z10
+	VBROADCASTSS constants<>+96(SB), Z9
+	VBROADCASTSS constants<>+24(SB), Z5
+	VBROADCASTSS constants<>+56(SB), Z8
+	VBROADCASTSS constants<>+100(SB), Z7
 
 l3:
 	VMOVUPS   (CX)(AX*1), Z3
@@ -415,10 +1137,10 @@ l4:
 	MOVQ         $+64, AX
 	CMPQ         BX, AX
 	JNE          l6
-	VBROADCASTSS constants<>+52(SB), Z0
+	VBROADCASTSS constants<>+20(SB), Z0
 	VPADDD       Z0, Z4, Z2
 	VPSRAD       $0x10, Z4, Z1
-	VBROADCASTSS constants<>+20(SB), Z0
+	VBROADCASTSS constants<>+24(SB), Z0
 	VANDPS       Z0, Z1, Z0
 	VPADDD       Z0, Z2, Z0
 	VPSRLD       $0x10, Z0, Z5
@@ -428,42 +1150,42 @@ l6:
 	MOVQ         $+192, AX
 	CMPQ         BX, AX
 	JNE          l7
-	VBROADCASTSS constants<>+56(SB), Z0
+	VBROADCASTSS constants<>+28(SB), Z0
 	VPADDD       Z0, Z4, Z0
 	VPSRAD       $0x14, Z0, Z1
-	VBROADCASTSS constants<>+60(SB), Z0
+	VBROADCASTSS constants<>+32(SB), Z0
 	VPSUBD       Z0, Z1, Z2
-	VBROADCASTSS constants<>+64(SB), Z0
+	VBROADCASTSS constants<>+36(SB), Z0
 	VCMPPS       $0x01, Z0, Z4, K1
-	VBROADCASTSS constants<>+68(SB), Z0
+	VBROADCASTSS constants<>+40(SB), Z0
 	VMULPS       Z0, Z4, Z1
-	VBROADCASTSS constants<>+72(SB), Z0
+	VBROADCASTSS constants<>+4(SB), Z0
 	VADDPS       Z0, Z1, Z0
 	VCVTTPS2DQ   Z0, Z0
 	VBLENDMPS    Z0, Z2, K1, Z2
-	VBROADCASTSS constants<>+76(SB), Z0
+	VBROADCASTSS constants<>+44(SB), Z0
 	VPMINSD      Z0, Z2, Z5
 	JMP          l5
 
 l7:
 	VPSRAD       $0x17, Z4, Z3
-	VBROADCASTSS constants<>+0(SB), Z2
-	VBROADCASTSS constants<>+80(SB), Z0
+	VBROADCASTSS constants<>+8(SB), Z2
+	VBROADCASTSS constants<>+48(SB), Z0
 	VANDPS       Z0, Z4, Z1
-	VBROADCASTSS constants<>+72(SB), Z0
+	VBROADCASTSS constants<>+4(SB), Z0
 	VORPS        Z0, Z1, Z0
 	VSUBPS       Z0, Z2, Z2
-	VBROADCASTSS constants<>+76(SB), Z0
+	VBROADCASTSS constants<>+44(SB), Z0
 	VPSUBD       Z0, Z3, Z0
 	VCVTDQ2PS    Z0, Z1
-	VBROADCASTSS constants<>+84(SB), Z0
+	VBROADCASTSS constants<>+52(SB), Z0
 	VMULPS       Z0, Z2, Z0
 	VSUBPS       Z0, Z1, Z0
 	VCMPPS       $0x00, Z1, Z0, K1
-	VBROADCASTSS constants<>+20(SB), Z0
+	VBROADCASTSS constants<>+24(SB), Z0
 	VPADDD       Z0, Z3, Z0
 	VBLENDMPS    Z0, Z3, K1, Z3
-	VBROADCASTSS constants<>+44(SB), Z0
+	VBROADCASTSS constants<>+56(SB), Z0
 	VPSUBD       Z0, Z3, Z1
 	VXORPS       Z0, Z0, Z0
 	VPMAXSD      Z0, Z1, Z5
@@ -512,14 +1234,14 @@ l6:
 	MOVQ         $+192, AX
 	CMPQ         BX, AX
 	JNE          l7
-	VBROADCASTSS constants<>+88(SB), Z2
+	VBROADCASTSS constants<>+60(SB), Z2
 	VANDPS       Z2, Z3, Z0
 	VPSLLD       $0x07, Z0, Z0
 	VPMOVDW      Z0, Y30
 	VCVTPH2PS    Y30, Z1
-	VBROADCASTSS constants<>+92(SB), Z0
+	VBROADCASTSS constants<>+64(SB), Z0
 	VMULPS       Z0, Z1, Z1
-	VBROADCASTSS constants<>+72(SB), Z0
+	VBROADCASTSS constants<>+4(SB), Z0
 	VMULPS       Z0, Z1, Z1
 	VPCMPEQD     Z2, Z3, K1
 	VXORPS       Z0, Z0, Z0
@@ -528,10 +1250,10 @@ l6:
 	JMP          l5
 
 l7:
-	VBROADCASTSS constants<>+20(SB), Z2
+	VBROADCASTSS constants<>+24(SB), Z2
 	VPSUBD       Z2, Z3, Z0
 	VPSLLD       $0x17, Z0, Z1
-	VBROADCASTSS constants<>+44(SB), Z0
+	VBROADCASTSS constants<>+56(SB), Z0
 	VPCMPGTD     Z3, Z0, K1
 	VPADDD       Z2, Z3, Z0
 	VPSLLD       $0x15, Z0, Z0
@@ -599,7 +1321,7 @@ TEXT ·widenAVX512(SB), $0-56
 	MOVQ         $+0, BX
 	CMPQ         BX, SI
 	JGE          l4
-	VBROADCASTSS constants<>+96(SB), Z3
+	VBROADCASTSS constants<>+108(SB), Z3
 	MOVQ         values_base+32(FP), CX
 
 l3:
@@ -633,7 +1355,7 @@ l2:
 	MOVQ         $+0, BX
 	CMPQ         BX, SI
 	JGE          l7
-	VBROADCASTSS constants<>+100(SB), Z2
+	VBROADCASTSS constants<>+112(SB), Z2
 	MOVQ         values_base+32(FP), CX
 
 l6:
@@ -664,10 +1386,10 @@ l5:
 	CMPQ         BX, DX
 	JGE          l10
 	MOVQ         values_base+32(FP), CX
-	VBROADCASTSS constants<>+88(SB), Z5
-	VBROADCASTSS constants<>+92(SB), Z8
-	VBROADCASTSS constants<>+104(SB), Z7
-	VBROADCASTSS constants<>+108(SB), Z6
+	VBROADCASTSS constants<>+60(SB), Z5
+	VBROADCASTSS constants<>+64(SB), Z8
+	VBROADCASTSS constants<>+116(SB), Z7
+	VBROADCASTSS constants<>+0(SB), Z6
 
 l9:
 	VMOVUPS   (SI)(BX*1), Z4
@@ -777,8 +1499,8 @@ l1:
 	CMPQ         BX, SI
 	JGE          l6
 	MOVQ         values_base+8(FP), CX
-	VBROADCASTSS constants<>+52(SB), Z4
-	VBROADCASTSS constants<>+20(SB), Z3
+	VBROADCASTSS constants<>+20(SB), Z4
+	VBROADCASTSS constants<>+24(SB), Z3
 	MOVQ         words_base+32(FP), DX
 
 l5:
@@ -820,7 +1542,7 @@ TEXT ·largestBitsAVX512(SB), $0-56
 	MOVQ         $+0, AX
 	CMPQ         AX, CX
 	JGE          l2
-	VBROADCASTSS constants<>+32(SB), Z3
+	VBROADCASTSS constants<>+84(SB), Z3
 	VBROADCASTSS shift+24(FP), Z6
 
 l1:
@@ -991,7 +1713,7 @@ l4:
 	MOVQ         $+0, AX
 	CMPQ         AX, DX
 	JGE          l9
-	VBROADCASTSS constants<>+32(SB), Z1
+	VBROADCASTSS constants<>+84(SB), Z1
 
 l8:
 	VMOVUPS (SI)(AX*1), Z0
@@ -1108,7 +1830,7 @@ l1:
 	MOVQ         $+0, AX
 	CMPQ         AX, CX
 	JGE          l4
-	VBROADCASTSS constants<>+32(SB), Z4
+	VBROADCASTSS constants<>+84(SB), Z4
 
 l3:
 	VMOVUPS   (DX)(AX*1), Z0
@@ -1131,17 +1853,17 @@ l4:
 	VXORPS       Z2, Z2, Z2
 	VXORPS       Z5, Z5, Z5
 	VCMPPS       $0x04, Z5, Z1, K1
-	VBROADCASTSS constants<>+0(SB), Z0
+	VBROADCASTSS constants<>+8(SB), Z0
 	VDIVPS       Z1, Z0, Z0
 	VBLENDMPS    Z0, Z2, K1, Z2
-	VBROADCASTSS constants<>+72(SB), Z0
+	VBROADCASTSS constants<>+4(SB), Z0
 	MOVQ         grid+0(FP), AX
 	VBROADCASTSS 16(AX), Z1
 	VSUBPS       Z1, Z0, Z3
 	VBROADCASTSS 20(AX), Z0
 	VSUBPS       Z1, Z0, Z1
-	VBROADCASTSS constants<>+28(SB), Z4
-	VBROADCASTSS constants<>+32(SB), Z0
+	VBROADCASTSS constants<>+12(SB), Z4
+	VBROADCASTSS constants<>+84(SB), Z0
 	VANDPS       Z0, Z2, Z0
 	VCMPPS       $0x01, Z0, Z4, K1
 	VBLENDMPS    Z5, Z1, K1, Z1
@@ -1217,7 +1939,7 @@ l4:
 	MOVQ         grid+0(FP), AX
 	VBROADCASTSS 20(AX), Z0
 	VDIVPS       Z0, Z1, Z1
-	VBROADCASTSS constants<>+108(SB), Z0
+	VBROADCASTSS constants<>+0(SB), Z0
 	VXORPS       Z0, Z5, Z0
 	MOVQ         scales_base+32(FP), AX
 	VMOVUPS      Z1, (AX)(DI*1)
@@ -1228,14 +1950,14 @@ l4:
 	VXORPS       Z1, Z1, Z1
 	VXORPS       Z6, Z6, Z6
 	VCMPPS       $0x04, Z6, Z2, K1
-	VBROADCASTSS constants<>+0(SB), Z0
+	VBROADCASTSS constants<>+8(SB), Z0
 	VDIVPS       Z2, Z0, Z0
 	VBLENDMPS    Z0, Z1, K1, Z1
 	VMOVAPS      Z1, Z4
 	VMOVAPS      Z4, Z2
-	VBROADCASTSS constants<>+28(SB), Z3
+	VBROADCASTSS constants<>+12(SB), Z3
 	VMOVAPS      Z4, Z1
-	VBROADCASTSS constants<>+32(SB), Z0
+	VBROADCASTSS constants<>+84(SB), Z0
 	VANDPS       Z0, Z1, Z0
 	VCMPPS       $0x01, Z0, Z3, K1
 	VBLENDMPS    Z6, Z2, K1, Z2
@@ -1244,7 +1966,7 @@ l4:
 	CMPQ         AX, CX
 	JGE          l6
 	MOVQ         grid+0(FP), BX
-	VBROADCASTSS constants<>+72(SB), Z3
+	VBROADCASTSS constants<>+4(SB), Z3
 	VBROADCASTSS 16(BX), Z2
 	VBROADCASTSS 20(BX), Z1
 
@@ -1313,10 +2035,10 @@ l3:
 l4:
 	VMOVAPS      Z2, Z1
 	VMOVAPS      Z3, Z2
-	VBROADCASTSS constants<>+108(SB), Z0
+	VBROADCASTSS constants<>+0(SB), Z0
 	VXORPS       Z0, Z1, Z0
 	VMAXPS       Z0, Z2, Z1
-	VBROADCASTSS constants<>+32(SB), Z0
+	VBROADCASTSS constants<>+84(SB), Z0
 	VANDPS       Z0, Z1, Z1
 	MOVQ         grid+0(FP), AX
 	VBROADCASTSS 20(AX), Z0
@@ -1328,14 +2050,14 @@ l4:
 	VXORPS       Z1, Z1, Z1
 	VXORPS       Z4, Z4, Z4
 	VCMPPS       $0x04, Z4, Z2, K1
-	VBROADCASTSS constants<>+0(SB), Z0
+	VBROADCASTSS constants<>+8(SB), Z0
 	VDIVPS       Z2, Z0, Z0
 	VBLENDMPS    Z0, Z1, K1, Z1
 	VMOVAPS      Z1, Z6
 	VMOVAPS      Z6, Z2
-	VBROADCASTSS constants<>+28(SB), Z3
+	VBROADCASTSS constants<>+12(SB), Z3
 	VMOVAPS      Z6, Z1
-	VBROADCASTSS constants<>+32(SB), Z0
+	VBROADCASTSS constants<>+84(SB), Z0
 	VANDPS       Z0, Z1, Z0
 	VCMPPS       $0x01, Z0, Z3, K1
 	VBLENDMPS    Z4, Z2, K1, Z2
@@ -1344,8 +2066,8 @@ l4:
 	CMPQ         AX, CX
 	JGE          l6
 	MOVQ         grid+0(FP), BX
-	VBROADCASTSS constants<>+112(SB), Z5
-	VBROADCASTSS constants<>+108(SB), Z4
+	VBROADCASTSS constants<>+120(SB), Z5
+	VBROADCASTSS constants<>+0(SB), Z4
 	VBROADCASTSS 16(BX), Z3
 	VBROADCASTSS 20(BX), Z2
 
@@ -1401,8 +2123,8 @@ l1:
 	CMPQ         AX, DX
 	JGE          l4
 	VBROADCASTSS constants<>+16(SB), Z7
-	VBROADCASTSS constants<>+80(SB), Z6
-	VBROADCASTSS constants<>+116(SB), Z5
+	VBROADCASTSS constants<>+48(SB), Z6
+	VBROADCASTSS constants<>+124(SB), Z5
 	VXORPS       Z0, Z0, Z0
 	VCMPPS       $0x04, Z0, Z9, K1
 	VBROADCASTSS 16(SI), Z4
@@ -1447,11 +2169,11 @@ TEXT ·skewUE4M3AVX512(SB), $0-48
 	CMPQ         AX, DX
 	JGE          l2
 	MOVQ         reaches_base+0(FP), CX
-	VBROADCASTSS constants<>+120(SB), Z6
-	VBROADCASTSS constants<>+64(SB), Z5
-	VBROADCASTSS constants<>+124(SB), Z4
-	VBROADCASTSS constants<>+128(SB), Z3
-	VBROADCASTSS constants<>+76(SB), Z2
+	VBROADCASTSS constants<>+128(SB), Z6
+	VBROADCASTSS constants<>+36(SB), Z5
+	VBROADCASTSS constants<>+132(SB), Z4
+	VBROADCASTSS constants<>+136(SB), Z3
+	VBROADCASTSS constants<>+44(SB), Z2
 
 l1:
 	VMOVUPS   (BX)(AX*1), Z1
@@ -1542,7 +2264,7 @@ l6:
 	VSUBPS       Z11, Z18, Z0
 	VDIVPS       Z0, Z3, Z14
 	VMOVAPS      Z11, Z17
-	VBROADCASTSS constants<>+0(SB), Z0
+	VBROADCASTSS constants<>+8(SB), Z0
 	VDIVPS       Z14, Z0, Z13
 	MOVQ         scratch_base+88(FP), BX
 	MOVQ         $+0, AX
@@ -1575,7 +2297,7 @@ l8:
 	MOVQ         $+0, AX
 	CMPQ         AX, SI
 	JGE          l12
-	VBROADCASTSS constants<>+32(SB), Z4
+	VBROADCASTSS constants<>+84(SB), Z4
 
 l11:
 	VMOVUPS (DI)(AX*1), Z1
@@ -1690,7 +2412,7 @@ l18:
 	MOVQ         $+0, AX
 	CMPQ         AX, SI
 	JGE          l22
-	VBROADCASTSS constants<>+32(SB), Z4
+	VBROADCASTSS constants<>+84(SB), Z4
 
 l21:
 	VMOVUPS (DI)(AX*1), Z1
@@ -1748,7 +2470,7 @@ l20:
 	JLT       l15
 
 l16:
-	VBROADCASTSS constants<>+108(SB), Z0
+	VBROADCASTSS constants<>+0(SB), Z0
 	VXORPS       Z0, Z11, Z1
 	VMOVAPS      Z13, Z0
 	MOVQ         scales_base+112(FP), AX
@@ -1756,9 +2478,9 @@ l16:
 	MOVQ         mins_base+136(FP), AX
 	VMOVUPS      Z1, (AX)(R11*1)
 	VMOVAPS      Z14, Z2
-	VBROADCASTSS constants<>+28(SB), Z3
+	VBROADCASTSS constants<>+12(SB), Z3
 	VMOVAPS      Z14, Z1
-	VBROADCASTSS constants<>+32(SB), Z0
+	VBROADCASTSS constants<>+84(SB), Z0
 	VANDPS       Z0, Z1, Z0
 	VCMPPS       $0x01, Z0, Z3, K1
 	VXORPS       Z0, Z0, Z0
@@ -1832,10 +2554,10 @@ l1:
 	MOVQ         $+0, AX
 	CMPQ         AX, DX
 	JGE          l6
-	VBROADCASTSS constants<>+4(SB), Z11
-	VBROADCASTSS constants<>+8(SB), Z10
+	VBROADCASTSS constants<>+72(SB), Z11
+	VBROADCASTSS constants<>+76(SB), Z10
 	VXORPS       Z9, Z9, Z9
-	VBROADCASTSS constants<>+12(SB), Z8
+	VBROADCASTSS constants<>+80(SB), Z8
 	VBROADCASTSS constants<>+16(SB), Z7
 
 l5:
@@ -2021,7 +2743,7 @@ l3:
 l4:
 	VMOVAPS      Z1, Z10
 	VXORPS       Z9, Z9, Z9
-	VBROADCASTSS constants<>+28(SB), Z8
+	VBROADCASTSS constants<>+12(SB), Z8
 	MOVQ         trials_len+16(FP), AX
 	IMUL3Q       $0x00000008, AX, BX
 	MOVQ         trials_base+8(FP), AX
@@ -2033,7 +2755,7 @@ l4:
 l5:
 	VBROADCASTSS (DI), Z0
 	VDIVPS       Z10, Z0, Z7
-	VBROADCASTSS constants<>+0(SB), Z0
+	VBROADCASTSS constants<>+8(SB), Z0
 	VDIVPS       Z7, Z0, Z6
 	VXORPS       Z3, Z3, Z3
 	MOVQ         $+0, AX
@@ -2063,7 +2785,7 @@ l7:
 
 l8:
 	VCMPPS       $0x01, Z8, Z3, K2
-	VBROADCASTSS constants<>+132(SB), Z0
+	VBROADCASTSS constants<>+140(SB), Z0
 	VCMPPS       $0x02, Z10, Z0, K1
 	KANDW        K2, K1, K1
 	VMOVAPS      Z3, Z0
@@ -2112,9 +2834,9 @@ l2:
 	VBROADCASTSS 20(AX), Z6
 	VDIVPS       Z4, Z6, Z5
 	VMOVAPS      Z5, Z2
-	VBROADCASTSS constants<>+28(SB), Z3
+	VBROADCASTSS constants<>+12(SB), Z3
 	VMOVAPS      Z5, Z1
-	VBROADCASTSS constants<>+32(SB), Z0
+	VBROADCASTSS constants<>+84(SB), Z0
 	VANDPS       Z0, Z1, Z0
 	VCMPPS       $0x01, Z0, Z3, K1
 	VBLENDMPS    Z7, Z2, K1, Z2
@@ -2166,7 +2888,7 @@ TEXT ·storeSignedAVX512(SB), $0-112
 	MOVQ         $+0, AX
 	CMPQ         AX, CX
 	JGE          l2
-	VBROADCASTSS constants<>+32(SB), Z4
+	VBROADCASTSS constants<>+84(SB), Z4
 
 l1:
 	VMOVUPS   (BX)(AX*1), Z0
@@ -2183,7 +2905,7 @@ l2:
 	MOVQ         multiples+0(FP), AX
 	VBROADCASTSS 16(AX), Z0
 	VDIVPS       Z1, Z0, Z6
-	VBROADCASTSS constants<>+0(SB), Z0
+	VBROADCASTSS constants<>+8(SB), Z0
 	VDIVPS       Z6, Z0, Z0
 	VCVTPS2PH    $0x00, Z0, Y30
 	VPMOVZXWD    Y30, Z0
@@ -2201,7 +2923,7 @@ l2:
 	VBROADCASTSS constants<>+16(SB), Z2
 	VBROADCASTSS 24(BX), Z3
 	MOVQ         codes_base+88(FP), BX
-	VBROADCASTSS constants<>+32(SB), Z0
+	VBROADCASTSS constants<>+84(SB), Z0
 	VANDPS       Z0, Z1, Z1
 	VBROADCASTSS least+8(FP), Z0
 	VCMPPS       $0x01, Z0, Z1, K1
@@ -2247,7 +2969,7 @@ TEXT ·storeIQ4AVX512(SB), $0-104
 	MOVQ         $+0, AX
 	CMPQ         AX, CX
 	JGE          l2
-	VBROADCASTSS constants<>+32(SB), Z4
+	VBROADCASTSS constants<>+84(SB), Z4
 
 l1:
 	VMOVUPS   (BX)(AX*1), Z0
@@ -2266,7 +2988,7 @@ l2:
 	VXORPS       Z1, Z1, Z1
 	VXORPS       Z0, Z0, Z0
 	VCMPPS       $0x04, Z0, Z10, K1
-	VBROADCASTSS constants<>+0(SB), Z0
+	VBROADCASTSS constants<>+8(SB), Z0
 	VDIVPS       Z10, Z0, Z0
 	VBLENDMPS    Z0, Z1, K1, Z1
 	VMOVAPS      Z1, Z9
@@ -2286,7 +3008,7 @@ l2:
 	VBROADCASTSS constants<>+16(SB), Z3
 	VBROADCASTSS 24(BX), Z6
 	VXORPS       Z5, Z5, Z5
-	VBROADCASTSS constants<>+0(SB), Z4
+	VBROADCASTSS constants<>+8(SB), Z4
 	MOVQ         codes_base+80(FP), CX
 	MOVQ         inverses_base+32(FP), BX
 
@@ -2338,7 +3060,7 @@ l1:
 	MOVQ         $+0, AX
 	CMPQ         AX, CX
 	JGE          l4
-	VBROADCASTSS constants<>+32(SB), Z4
+	VBROADCASTSS constants<>+84(SB), Z4
 
 l3:
 	VMOVUPS   (BX)(AX*1), Z0
@@ -2403,10 +3125,10 @@ l4:
 	VMOVAPS      Z3, Z1
 	VBROADCASTSS stretch+32(FP), Z0
 	VMULPS       Z0, Z1, Z1
-	VBROADCASTSS constants<>+108(SB), Z0
+	VBROADCASTSS constants<>+0(SB), Z0
 	VXORPS       Z0, Z2, Z0
 	VMAXPS       Z0, Z1, Z1
-	VBROADCASTSS constants<>+32(SB), Z0
+	VBROADCASTSS constants<>+84(SB), Z0
 	VANDPS       Z0, Z1, Z1
 	VBROADCASTSS sign+36(FP), Z0
 	VMULPS       Z0, Z1, Z0
@@ -2455,7 +3177,7 @@ l3:
 
 l4:
 	VMULPS       Z1, Z1, Z3
-	VBROADCASTSS constants<>+136(SB), Z1
+	VBROADCASTSS constants<>+144(SB), Z1
 	VBROADCASTSS size+8(FP), Z0
 	VMULPS       Z0, Z1, Z0
 	VMULPS       Z2, Z0, Z0
@@ -2495,7 +3217,7 @@ l1:
 	LEAQ         (AX)(BX*1), SI
 	VXORPS       Z15, Z15, Z15
 	VXORPS       Z14, Z14, Z14
-	VBROADCASTSS constants<>+140(SB), Z13
+	VBROADCASTSS constants<>+148(SB), Z13
 	MOVQ         trials_len+16(FP), AX
 	IMUL3Q       $0x00000008, AX, BX
 	MOVQ         trials_base+8(FP), AX
@@ -2520,10 +3242,10 @@ l3:
 	MOVQ         $+0, AX
 	CMPQ         AX, DX
 	JGE          l8
-	VBROADCASTSS constants<>+4(SB), Z11
-	VBROADCASTSS constants<>+8(SB), Z10
+	VBROADCASTSS constants<>+72(SB), Z11
+	VBROADCASTSS constants<>+76(SB), Z10
 	VXORPS       Z9, Z9, Z9
-	VBROADCASTSS constants<>+12(SB), Z8
+	VBROADCASTSS constants<>+80(SB), Z8
 	VBROADCASTSS constants<>+16(SB), Z7
 
 l7:
@@ -2601,9 +3323,9 @@ l6:
 	JLT       l3
 
 l4:
-	VBROADCASTSS constants<>+32(SB), Z0
+	VBROADCASTSS constants<>+84(SB), Z0
 	VANDPS       Z0, Z16, Z1
-	VBROADCASTSS constants<>+132(SB), Z0
+	VBROADCASTSS constants<>+140(SB), Z0
 	VCMPPS       $0x01, Z0, Z1, K1
 	VXORPS       Z0, Z0, Z0
 	VBLENDMPS    Z0, Z15, K1, Z15
@@ -2711,7 +3433,7 @@ l8:
 	VXORPS       Z2, Z2, Z2
 	VXORPS       Z4, Z4, Z4
 	VCMPPS       $0x04, Z4, Z3, K1
-	VBROADCASTSS constants<>+0(SB), Z1
+	VBROADCASTSS constants<>+8(SB), Z1
 	VDIVPS       Z3, Z1, Z0
 	VBLENDMPS    Z0, Z2, K1, Z2
 	VDIVPS       Z13, Z1, Z15
@@ -2719,7 +3441,7 @@ l8:
 	MOVQ         grid+0(FP), AX
 	VBROADCASTSS 20(AX), Z0
 	VDIVPS       Z0, Z3, Z1
-	VBROADCASTSS constants<>+108(SB), Z0
+	VBROADCASTSS constants<>+0(SB), Z0
 	VXORPS       Z0, Z18, Z0
 	MOVQ         scales_base+112(FP), AX
 	VMOVUPS      Z1, (AX)(R9*1)
@@ -2727,7 +3449,7 @@ l8:
 	VMOVUPS      Z0, (AX)(R9*1)
 	MOVQ         middles_base+160(FP), AX
 	VMOVUPS      Z4, (AX)(R9*1)
-	VBROADCASTSS constants<>+28(SB), Z12
+	VBROADCASTSS constants<>+12(SB), Z12
 	MOVQ         trials_len+16(FP), AX
 	IMUL3Q       $0x00000008, AX, BX
 	MOVQ         trials_base+8(FP), AX
@@ -2821,16 +3543,16 @@ l12:
 	VADDPS       Z0, Z7, Z0
 	VBLENDMPS    Z0, Z7, K1, Z7
 	VBLENDMPS    Z5, Z6, K1, Z6
-	VBROADCASTSS constants<>+144(SB), Z0
+	VBROADCASTSS constants<>+152(SB), Z0
 	VMULPS       Z0, Z13, Z0
 	VCMPPS       $0x01, Z4, Z0, K2
 	VCMPPS       $0x01, Z12, Z3, K1
 	KANDW        K2, K1, K1
-	VBROADCASTSS constants<>+148(SB), Z0
+	VBROADCASTSS constants<>+156(SB), Z0
 	VMULPS       Z0, Z14, Z0
 	VSUBPS       Z0, Z3, Z0
 	VBLENDMPS    Z0, Z12, K1, Z12
-	VBROADCASTSS constants<>+108(SB), Z0
+	VBROADCASTSS constants<>+0(SB), Z0
 	VXORPS       Z0, Z6, Z2
 	VMOVAPS      Z7, Z1
 	VMOVAPS      Z11, Z3
@@ -2870,7 +3592,7 @@ TEXT ·chooseUnitAVX512(SB), $0-56
 	MOVQ         $+0, AX
 	CMPQ         AX, CX
 	JGE          l2
-	VBROADCASTSS constants<>+32(SB), Z4
+	VBROADCASTSS constants<>+84(SB), Z4
 
 l1:
 	VMOVUPS   (BX)(AX*1), Z0
@@ -2886,12 +3608,12 @@ l2:
 	VBROADCASTSS level+24(FP), Z0
 	VDIVPS       Z0, Z3, Z2
 	VMOVAPS      Z2, Z3
-	VBROADCASTSS constants<>+32(SB), Z0
+	VBROADCASTSS constants<>+84(SB), Z0
 	VANDPS       Z0, Z3, Z1
-	VBROADCASTSS constants<>+152(SB), Z0
+	VBROADCASTSS constants<>+160(SB), Z0
 	VCMPPS       $0x01, Z0, Z1, K1
-	VBROADCASTSS constants<>+156(SB), Z1
-	VBROADCASTSS constants<>+108(SB), Z0
+	VBROADCASTSS constants<>+164(SB), Z1
+	VBROADCASTSS constants<>+0(SB), Z0
 	VANDPS       Z0, Z3, Z0
 	VORPS        Z0, Z1, Z0
 	VADDPS       Z0, Z2, Z0
@@ -2916,7 +3638,7 @@ TEXT ·searchMultiplesAVX512(SB), $0-232
 	VXORPS       Z4, Z4, Z4
 	VXORPS       Z3, Z3, Z3
 	VCMPPS       $0x04, Z3, Z21, K1
-	VBROADCASTSS constants<>+0(SB), Z2
+	VBROADCASTSS constants<>+8(SB), Z2
 	VDIVPS       Z21, Z2, Z0
 	VBLENDMPS    Z0, Z4, K1, Z4
 	VXORPS       Z1, Z1, Z1
@@ -2934,7 +3656,7 @@ TEXT ·searchMultiplesAVX512(SB), $0-232
 
 l1:
 	VMOVUPS      (R12)(R9*1), Z17
-	VBROADCASTSS constants<>+28(SB), Z14
+	VBROADCASTSS constants<>+12(SB), Z14
 	VXORPS       Z15, Z15, Z15
 	VXORPS       Z16, Z16, Z16
 	MOVQ         steps_len+24(FP), AX
@@ -2985,9 +3707,9 @@ l3:
 	VMOVAPS      Z7, Z11
 	VXORPS       Z0, Z0, Z0
 	VCMPPS       $0x00, Z0, Z7, K1
-	VBROADCASTSS constants<>+160(SB), Z0
+	VBROADCASTSS constants<>+68(SB), Z0
 	VBLENDMPS    Z0, Z11, K1, Z11
-	VBROADCASTSS constants<>+0(SB), Z0
+	VBROADCASTSS constants<>+8(SB), Z0
 	VDIVPS       Z11, Z0, Z10
 	VXORPS       Z4, Z4, Z4
 	MOVQ         (CX), AX
@@ -3030,10 +3752,10 @@ l6:
 	MOVQ         $+0, AX
 	CMPQ         AX, DX
 	JGE          l11
-	VBROADCASTSS constants<>+4(SB), Z9
-	VBROADCASTSS constants<>+8(SB), Z8
+	VBROADCASTSS constants<>+72(SB), Z9
+	VBROADCASTSS constants<>+76(SB), Z8
 	VXORPS       Z7, Z7, Z7
-	VBROADCASTSS constants<>+12(SB), Z6
+	VBROADCASTSS constants<>+80(SB), Z6
 	VBROADCASTSS constants<>+16(SB), Z5
 
 l10:
@@ -3070,9 +3792,9 @@ l9:
 	MOVQ         $+0, AX
 	CMPQ         AX, DX
 	JGE          l14
-	VBROADCASTSS constants<>+32(SB), Z5
-	VBROADCASTSS constants<>+164(SB), Z3
-	VBROADCASTSS constants<>+12(SB), Z2
+	VBROADCASTSS constants<>+84(SB), Z5
+	VBROADCASTSS constants<>+88(SB), Z3
+	VBROADCASTSS constants<>+80(SB), Z2
 
 l13:
 	VMOVUPS (DI)(AX*1), Z0
@@ -3137,7 +3859,7 @@ TEXT ·searchScaleCodesAVX512(SB), $0-104
 
 l1:
 	VMOVUPS      (R12)(R9*1), Z1
-	VBROADCASTSS constants<>+28(SB), Z2
+	VBROADCASTSS constants<>+12(SB), Z2
 	MOVQ         window+16(FP), AX
 	VBROADCASTSS 8(AX), Z0
 	VPADDD       Z0, Z1, Z0
@@ -3176,14 +3898,14 @@ l8:
 	MOVQ         $+192, AX
 	CMPQ         BX, AX
 	JNE          l9
-	VBROADCASTSS constants<>+88(SB), Z2
+	VBROADCASTSS constants<>+60(SB), Z2
 	VANDPS       Z2, Z12, Z0
 	VPSLLD       $0x07, Z0, Z0
 	VPMOVDW      Z0, Y30
 	VCVTPH2PS    Y30, Z1
-	VBROADCASTSS constants<>+92(SB), Z0
+	VBROADCASTSS constants<>+64(SB), Z0
 	VMULPS       Z0, Z1, Z1
-	VBROADCASTSS constants<>+72(SB), Z0
+	VBROADCASTSS constants<>+4(SB), Z0
 	VMULPS       Z0, Z1, Z1
 	VPCMPEQD     Z2, Z12, K1
 	VXORPS       Z0, Z0, Z0
@@ -3192,10 +3914,10 @@ l8:
 	JMP          l7
 
 l9:
-	VBROADCASTSS constants<>+20(SB), Z2
+	VBROADCASTSS constants<>+24(SB), Z2
 	VPSUBD       Z2, Z12, Z0
 	VPSLLD       $0x17, Z0, Z1
-	VBROADCASTSS constants<>+44(SB), Z0
+	VBROADCASTSS constants<>+56(SB), Z0
 	VPCMPGTD     Z12, Z0, K1
 	VPADDD       Z2, Z12, Z0
 	VPSLLD       $0x15, Z0, Z0
@@ -3219,9 +3941,9 @@ l7:
 	VXORPS       Z6, Z6, Z6
 	VMOVAPS      Z0, Z11
 	VCMPPS       $0x00, Z6, Z0, K1
-	VBROADCASTSS constants<>+160(SB), Z0
+	VBROADCASTSS constants<>+68(SB), Z0
 	VBLENDMPS    Z0, Z11, K1, Z11
-	VBROADCASTSS constants<>+0(SB), Z0
+	VBROADCASTSS constants<>+8(SB), Z0
 	VDIVPS       Z11, Z0, Z10
 	VXORPS       Z4, Z4, Z4
 	MOVQ         (CX), AX
@@ -3265,10 +3987,10 @@ l11:
 	MOVQ         $+0, AX
 	CMPQ         AX, DX
 	JGE          l16
-	VBROADCASTSS constants<>+4(SB), Z9
-	VBROADCASTSS constants<>+8(SB), Z8
+	VBROADCASTSS constants<>+72(SB), Z9
+	VBROADCASTSS constants<>+76(SB), Z8
 	VXORPS       Z7, Z7, Z7
-	VBROADCASTSS constants<>+12(SB), Z6
+	VBROADCASTSS constants<>+80(SB), Z6
 	VBROADCASTSS constants<>+16(SB), Z5
 
 l15:
@@ -3305,9 +4027,9 @@ l14:
 	MOVQ         $+0, AX
 	CMPQ         AX, DX
 	JGE          l19
-	VBROADCASTSS constants<>+32(SB), Z5
-	VBROADCASTSS constants<>+164(SB), Z3
-	VBROADCASTSS constants<>+12(SB), Z2
+	VBROADCASTSS constants<>+84(SB), Z5
+	VBROADCASTSS constants<>+88(SB), Z3
+	VBROADCASTSS constants<>+80(SB), Z2
 
 l18:
 	VMOVUPS (DI)(AX*1), Z0
@@ -3336,7 +4058,7 @@ l10:
 	VCMPPS       $0x01, Z14, Z0, K1
 	VBLENDMPS    Z0, Z14, K1, Z14
 	VBLENDMPS    Z12, Z15, K1, Z15
-	VBROADCASTSS constants<>+20(SB), Z0
+	VBROADCASTSS constants<>+24(SB), Z0
 	VPADDD       Z0, Z13, Z13
 	LEAQ         64(R8), R8
 	CMPQ         R8, R10
@@ -3354,46 +4076,46 @@ l2:
 	VZEROUPPER
 	RET
 
-DATA constants<>+0(SB)/4, $0x3f800000
-DATA constants<>+4(SB)/4, $0x3d9d89d9
-DATA constants<>+8(SB)/4, $0xc103b13b
-DATA constants<>+12(SB)/4, $0x41700000
+DATA constants<>+0(SB)/4, $0x80000000
+DATA constants<>+4(SB)/4, $0x3f000000
+DATA constants<>+8(SB)/4, $0x3f800000
+DATA constants<>+12(SB)/4, $0x7f7fffff
 DATA constants<>+16(SB)/4, $0x4b400000
-DATA constants<>+20(SB)/4, $0x00000001
-DATA constants<>+24(SB)/4, $0xff7fffff
-DATA constants<>+28(SB)/4, $0x7f7fffff
-DATA constants<>+32(SB)/4, $0x7fffffff
-DATA constants<>+36(SB)/4, $0x00000003
-DATA constants<>+40(SB)/4, $0x00000004
-DATA constants<>+44(SB)/4, $0x00000002
-DATA constants<>+48(SB)/4, $0x00000008
-DATA constants<>+52(SB)/4, $0x00007fff
-DATA constants<>+56(SB)/4, $0x00080000
-DATA constants<>+60(SB)/4, $0x000003c0
-DATA constants<>+64(SB)/4, $0x3c800000
-DATA constants<>+68(SB)/4, $0x44000000
-DATA constants<>+72(SB)/4, $0x3f000000
-DATA constants<>+76(SB)/4, $0x0000007e
-DATA constants<>+80(SB)/4, $0x007fffff
-DATA constants<>+84(SB)/4, $0x3fb8aa3b
-DATA constants<>+88(SB)/4, $0x0000007f
-DATA constants<>+92(SB)/4, $0x43800000
-DATA constants<>+96(SB)/4, $0x0000ffff
-DATA constants<>+100(SB)/4, $0xffff0000
-DATA constants<>+104(SB)/4, $0x7fc00000
-DATA constants<>+108(SB)/4, $0x80000000
-DATA constants<>+112(SB)/4, $0x3effffff
-DATA constants<>+116(SB)/4, $0x00400000
-DATA constants<>+120(SB)/4, $0x40c00000
-DATA constants<>+124(SB)/4, $0x00000007
-DATA constants<>+128(SB)/4, $0x00000077
-DATA constants<>+132(SB)/4, $0x26901d7d
-DATA constants<>+136(SB)/4, $0x3f4ccccd
-DATA constants<>+140(SB)/4, $0xbf800000
-DATA constants<>+144(SB)/4, $0x358637bd
-DATA constants<>+148(SB)/4, $0x322bcc77
-DATA constants<>+152(SB)/4, $0x36800000
-DATA constants<>+156(SB)/4, $0x33000000
-DATA constants<>+160(SB)/4, $0x2b8cbccc
-DATA constants<>+164(SB)/4, $0x40800000
+DATA constants<>+20(SB)/4, $0x00007fff
+DATA constants<>+24(SB)/4, $0x00000001
+DATA constants<>+28(SB)/4, $0x00080000
+DATA constants<>+32(SB)/4, $0x000003c0
+DATA constants<>+36(SB)/4, $0x3c800000
+DATA constants<>+40(SB)/4, $0x44000000
+DATA constants<>+44(SB)/4, $0x0000007e
+DATA constants<>+48(SB)/4, $0x007fffff
+DATA constants<>+52(SB)/4, $0x3fb8aa3b
+DATA constants<>+56(SB)/4, $0x00000002
+DATA constants<>+60(SB)/4, $0x0000007f
+DATA constants<>+64(SB)/4, $0x43800000
+DATA constants<>+68(SB)/4, $0x2b8cbccc
+DATA constants<>+72(SB)/4, $0x3d9d89d9
+DATA constants<>+76(SB)/4, $0xc103b13b
+DATA constants<>+80(SB)/4, $0x41700000
+DATA constants<>+84(SB)/4, $0x7fffffff
+DATA constants<>+88(SB)/4, $0x40800000
+DATA constants<>+92(SB)/4, $0x00000003
+DATA constants<>+96(SB)/4, $0x00000004
+DATA constants<>+100(SB)/4, $0x00000008
+DATA constants<>+104(SB)/4, $0xff7fffff
+DATA constants<>+108(SB)/4, $0x0000ffff
+DATA constants<>+112(SB)/4, $0xffff0000
+DATA constants<>+116(SB)/4, $0x7fc00000
+DATA constants<>+120(SB)/4, $0x3effffff
+DATA constants<>+124(SB)/4, $0x00400000
+DATA constants<>+128(SB)/4, $0x40c00000
+DATA constants<>+132(SB)/4, $0x00000007
+DATA constants<>+136(SB)/4, $0x00000077
+DATA constants<>+140(SB)/4, $0x26901d7d
+DATA constants<>+144(SB)/4, $0x3f4ccccd
+DATA constants<>+148(SB)/4, $0xbf800000
+DATA constants<>+152(SB)/4, $0x358637bd
+DATA constants<>+156(SB)/4, $0x322bcc77
+DATA constants<>+160(SB)/4, $0x36800000
+DATA constants<>+164(SB)/4, $0x33000000
 GLOBL constants<>(SB), RODATA|NOPTR, $168

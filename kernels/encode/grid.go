@@ -43,5 +43,10 @@ func NewGrid(kind, values int, levels []int8) *Grid {
 // ScaleOf decodes one scale.
 func ScaleOf(encoding int, code int32) float32 { return fromScale(encoding, code) }
 
-// CodeOf encodes one scale, as StoreScales does.
-func CodeOf(encoding int, scale float32) int32 { return toScale(encoding, scale) }
+// Level returns the level that a code stands for.
+func (g *Grid) Level(code uint8) float32 {
+	if g.Kind == Linear {
+		return g.level(int32(code))
+	}
+	return g.Levels[code]
+}

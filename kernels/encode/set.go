@@ -10,6 +10,9 @@ type Set struct {
 	// that many rows of Lanes words. Strides are in bytes.
 	transpose func(dst []byte, dstStride int, src []byte, srcStride, words int)
 
+	Cover            func(grid *Grid, way int, values, tightest []float32)
+	ChooseStep       func(grid *Grid, storage *Storage, trials []Trial, values, weights, units, step []float32, codes []int32)
+	FeedForward      func(grid *Grid, columns []Column, step, values []float32, codes []int32)
 	Invert           func(scales, inverses []float32)
 	Round            func(grid *Grid, values, inverses, mins []float32, codes []int32)
 	RoundFP4         func(grid *Grid, values, scales []float32, codes []int32)
@@ -49,6 +52,9 @@ type Set struct {
 var portable = Set{
 	Name:             "portable",
 	Lanes:            1,
+	Cover:            Cover,
+	ChooseStep:       ChooseStep,
+	FeedForward:      FeedForward,
 	Invert:           Invert,
 	Round:            Round,
 	RoundFP4:         RoundFP4,

@@ -8,6 +8,9 @@ var avx2 = Set{
 	Name:             "AVX2",
 	Lanes:            8,
 	transpose:        transposeAVX2,
+	Cover:            coverAVX2,
+	ChooseStep:       chooseStepAVX2,
+	FeedForward:      feedForwardAVX2,
 	Invert:           invertAVX2,
 	Round:            roundAVX2,
 	RoundFP4:         roundFP4AVX2,
@@ -45,6 +48,9 @@ var avx2 = Set{
 }
 
 func transposeAVX2(dst []byte, dstStride int, src []byte, srcStride, words int)
+func coverAVX2(grid *Grid, way int, values, tightest []float32)
+func chooseStepAVX2(grid *Grid, storage *Storage, trials []Trial, values, weights, units, step []float32, codes []int32)
+func feedForwardAVX2(grid *Grid, columns []Column, step, values []float32, codes []int32)
 func invertAVX2(scales, inverses []float32)
 func roundAVX2(grid *Grid, values, inverses, mins []float32, codes []int32)
 func roundFP4AVX2(grid *Grid, values, scales []float32, codes []int32)
@@ -84,6 +90,9 @@ var avx512 = Set{
 	Name:             "AVX512",
 	Lanes:            16,
 	transpose:        transposeAVX512,
+	Cover:            coverAVX512,
+	ChooseStep:       chooseStepAVX512,
+	FeedForward:      feedForwardAVX512,
 	Invert:           invertAVX512,
 	Round:            roundAVX512,
 	RoundFP4:         roundFP4AVX512,
@@ -121,6 +130,9 @@ var avx512 = Set{
 }
 
 func transposeAVX512(dst []byte, dstStride int, src []byte, srcStride, words int)
+func coverAVX512(grid *Grid, way int, values, tightest []float32)
+func chooseStepAVX512(grid *Grid, storage *Storage, trials []Trial, values, weights, units, step []float32, codes []int32)
+func feedForwardAVX512(grid *Grid, columns []Column, step, values []float32, codes []int32)
 func invertAVX512(scales, inverses []float32)
 func roundAVX512(grid *Grid, values, inverses, mins []float32, codes []int32)
 func roundFP4AVX512(grid *Grid, values, scales []float32, codes []int32)

@@ -8,6 +8,9 @@ var neon = Set{
 	Name:             "NEON",
 	Lanes:            4,
 	transpose:        transposeNEON,
+	Cover:            coverNEON,
+	ChooseStep:       chooseStepNEON,
+	FeedForward:      feedForwardNEON,
 	Invert:           invertNEON,
 	Round:            roundNEON,
 	RoundFP4:         roundFP4NEON,
@@ -45,6 +48,9 @@ var neon = Set{
 }
 
 func transposeNEON(dst []byte, dstStride int, src []byte, srcStride, words int)
+func coverNEON(grid *Grid, way int, values, tightest []float32)
+func chooseStepNEON(grid *Grid, storage *Storage, trials []Trial, values, weights, units, step []float32, codes []int32)
+func feedForwardNEON(grid *Grid, columns []Column, step, values []float32, codes []int32)
 func invertNEON(scales, inverses []float32)
 func roundNEON(grid *Grid, values, inverses, mins []float32, codes []int32)
 func roundFP4NEON(grid *Grid, values, scales []float32, codes []int32)

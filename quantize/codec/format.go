@@ -111,23 +111,19 @@ func (f *Format) Grid(b *Block, group int) (scale, minimum float32) {
 	return b.Scale * float32(b.GroupScales[group]), b.Min * float32(b.GroupMins[group])
 }
 
-// Multiples returns the range of GroupScales, in a type where they multiply the
-// block's Scale. GroupMins have the same range.
-func (f *Format) Multiples() (least, most int, ok bool) {
-	if f.multiples == nil {
-		return 0, 0, false
+// Kernel describes the format's levels, and how it stores scales, to the kernels.
+// Scales that are multiples count the block's Scale, and minimums its Min.
+func (f *Format) Kernel() (*encode.Grid, encode.Storage) {
+	const largestF16 = 65504
+	switch {
+	case f.multiples != nil:
+		return f.grid, encode.Storage{Encoding: encode.Multiple, Least: f.multiples.Lowest, Most: f.multiples.Highest}
+	case f.encoding == encode.UE4M3:
+		// It is encoded before halving.
+		return f.grid, encode.Storage{Encoding: f.encoding, Most: largestF16, Lead: 2}
+	case f.encoding == encode.E8M0:
+		// It is encoded from a group's peak, which it puts at 8 to 16 scales.
+		return f.grid, encode.Storage{Encoding: f.encoding, Most: 0x1p120, Lead: 32.0 / 3}
 	}
-	return int(f.multiples.Lowest), int(f.multiples.Highest), true
-}
-
-// ScaleByte returns the entry of GroupScales for which Grid gives about that
-// scale, in NVFP4 and MXFP4. The scale is not negative.
-func (f *Format) ScaleByte(scale float32) int16 {
-	// CodeOf takes an NVFP4 scale before halving, and an MXFP4 group's peak,
-	// which it puts at 8 to 16 scales.
-	factor := float32(2)
-	if f.Type == tensor.MXFP4 {
-		factor = 32.0 / 3
-	}
-	return int16(encode.CodeOf(f.encoding, float32(scale*factor)))
+	return f.grid, encode.Storage{Encoding: encode.F16, Least: -largestF16, Most: largestF16, Lead: 1}
 }

@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/ingot-build/ingot/internal/fixture"
+	"github.com/ingot-build/ingot/kernels/encode"
 	"github.com/ingot-build/ingot/tensor"
 )
 
@@ -43,8 +44,8 @@ func TestUnpackAgreesWithDecodeAndPack(t *testing.T) {
 
 func TestStoredScalesSurvivePacking(t *testing.T) {
 	for typ, f := range formats {
-		least, most, ok := f.Multiples()
-		for code := least; ok && code <= most; code++ {
+		_, storage := f.Kernel()
+		for code := int(storage.Least); storage.Encoding == encode.Multiple && code <= int(storage.Most); code++ {
 			b, stored := Block{GroupScales: [16]int16{5: int16(code)}}, make([]byte, typ.BlockBytes())
 			f.Pack(&b, stored)
 			if f.Unpack(stored, &b); int(b.GroupScales[5]) != code {
@@ -54,13 +55,16 @@ func TestStoredScalesSurvivePacking(t *testing.T) {
 	}
 }
 
-func TestScaleByteUndoesGrid(t *testing.T) {
+func TestStorageFindsEveryScaleByte(t *testing.T) {
 	for typ, last := range map[tensor.Type]int16{tensor.NVFP4: 0x7E, tensor.MXFP4: 0xF0} {
+		grid, storage := formats[typ].Kernel()
 		for code := int16(1); code <= last; code++ {
 			scale, _ := formats[typ].Grid(&Block{GroupScales: [16]int16{code}}, 0)
-			for _, near := range []float32{0.98 * scale, scale, 1.02 * scale} {
-				if got := formats[typ].ScaleByte(near); got != code {
-					t.Errorf("%s: scale %g has byte %#x, want %#x", typ, near, got, code)
+			for _, near := range []float32{0.98, 1, 1.02} {
+				step, codes := []float32{scale, 0}, make([]int32, 2)
+				encode.ChooseStep(grid, &storage, []encode.Trial{{Stretch: near}}, nil, nil, []float32{1, 0}, step, codes)
+				if codes[0] != int32(code) || step[0] != scale {
+					t.Errorf("%s: scale %g has byte %#x, want %#x", typ, near*scale, codes[0], code)
 				}
 			}
 		}

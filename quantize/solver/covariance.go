@@ -1,7 +1,8 @@
 // Package solver rounds a matrix so that its outputs on sample inputs change as
 // little as they can: each rounding error is fed forward into the columns that
-// remain, as in GPTQ. It knows nothing of file formats or tensor names. The heavy
-// algebra runs on a back end, so results repeat on the same kind of device only.
+// remain, as in GPTQ, and where rows are coupled, into the rows that remain. It knows
+// nothing of tensor names or of how blocks are packed. The heavy algebra runs on a back
+// end, so results repeat on the same kind of device only.
 package solver
 
 import "github.com/ingot-build/ingot/engine/backend"
@@ -26,17 +27,25 @@ func NewCovariance(device Device, cols int) *Covariance {
 	return &Covariance{device: device, sums: device.NewMatrix(cols, cols)}
 }
 
-// Free frees the sums.
-func (c *Covariance) Free() { c.sums.Free() }
+// Free frees the sums, if there are any.
+func (c *Covariance) Free() {
+	if c != nil {
+		c.sums.Free()
+	}
+}
+
+// Cols is the number of values in an input.
+func (c *Covariance) Cols() int { return c.sums.Cols }
+
+func (c *Covariance) download() ([]float32, error) {
+	square := make([]float32, c.sums.Rows*c.sums.Cols)
+	c.device.Download(square, c.sums)
+	return square, c.device.Err()
+}
 
 // Add adds each row of x as an input.
 func (c *Covariance) Add(x backend.Matrix) {
 	c.samples += x.Rows
-	c.Emphasize(x)
-}
-
-// Emphasize adds each row of x to the sums without counting it as evidence.
-func (c *Covariance) Emphasize(x backend.Matrix) {
 	c.addUpper(c.sums, x)
 }
 
@@ -57,7 +66,17 @@ func (c *Covariance) addUpper(square, x backend.Matrix) {
 // Borrow adds what samples typical inputs of other would, for a matrix that has seen
 // too few of its own.
 func (c *Covariance) Borrow(other *Covariance, samples int) {
+	c.addScaled(other, float32(samples))
 	c.samples += samples
+}
+
+// Emphasize adds other's inputs so that together they weigh weight times as much as c's
+// own. They do not count as evidence.
+func (c *Covariance) Emphasize(other *Covariance, weight float32) {
+	c.addScaled(other, weight*float32(c.samples))
+}
+
+func (c *Covariance) addScaled(other *Covariance, samples float32) {
 	// A product with the identity is the back end's way to add matrices.
 	const width = 32
 	identity, values := c.device.NewMatrix(width, width), make([]float32, width*width)
@@ -66,6 +85,6 @@ func (c *Covariance) Borrow(other *Covariance, samples int) {
 		values[i*width+i] = 1
 	}
 	c.device.Upload(identity, values)
-	rows, share := c.sums.Rows*c.sums.Cols/width, float32(samples)/float32(max(other.samples, 1))
+	rows, share := c.sums.Rows*c.sums.Cols/width, samples/float32(max(other.samples, 1))
 	c.device.Gemm(backend.Product{C: c.sums.Reshape(rows, width), A: other.sums.Reshape(rows, width), B: identity, Alpha: share, Beta: 1})
 }

@@ -5,11 +5,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math"
 	"slices"
 
 	"github.com/ingot-build/ingot/engine/backend"
 	"github.com/ingot-build/ingot/internal/parallel"
+	"github.com/ingot-build/ingot/kernels/encode"
 )
 
 // ErrNotFinite means that the inputs held a NaN or an infinity.
@@ -29,14 +29,15 @@ type Factor struct {
 	groups []group
 	// inverses stacks the inverse of each group's diagonal block of R.
 	inverses backend.Matrix
+	// rows, if set, is the same for the matrix's rows. Its groups are batches of them.
+	rows *Factor
 }
 
 // A group is the columns that share a scale, in the order of rounding.
 type group struct {
 	// costs weigh each column's squared error.
-	costs []float32
-	// Row j of feedback holds the shares of column j's error that later columns take.
-	feedback []float32
+	costs   []float32
+	columns []encode.Column
 	// skewed means that a few columns cost far more than the rest.
 	skewed bool
 }
@@ -48,43 +49,53 @@ func (c *Covariance) Factor(ctx context.Context, groupValues int) (*Factor, erro
 	if groupValues < 4 || panelCols%groupValues != 0 || cols%groupValues != 0 {
 		return nil, fmt.Errorf("groups of %d columns must be at least 4, and divide both %d and the row length %d", groupValues, panelCols, cols)
 	}
-	square := make([]float32, cols*cols)
-	c.device.Download(square, c.sums)
-	if err := c.device.Err(); err != nil {
+	square, err := c.download()
+	if err != nil {
 		return nil, err
 	}
-	diagonal := make([]float32, cols)
+	diagonal, err := diagonalOf(square, cols)
+	if err != nil {
+		return nil, err
+	}
+	f := &Factor{device: c.device, groupValues: groupValues, order: roundingOrder(diagonal, groupValues)}
+	return f, f.solve(ctx, square, diagonal, commonDamping(diagonal, c.samples))
+}
+
+func diagonalOf(square []float32, n int) ([]float32, error) {
+	diagonal := make([]float32, n)
 	for i := range diagonal {
-		if diagonal[i] = square[i*cols+i]; diagonal[i]-diagonal[i] != 0 {
+		if diagonal[i] = square[i*n+i]; diagonal[i]-diagonal[i] != 0 {
 			return nil, ErrNotFinite
 		}
 	}
-	if err := mirror(ctx, square, cols); err != nil {
-		return nil, err
+	return diagonal, nil
+}
+
+// solve factors the matrix whose upper triangle square holds, and overwrites it. After
+// an error there is nothing to free.
+func (f *Factor) solve(ctx context.Context, square, diagonal []float32, damping float32) error {
+	n := len(diagonal)
+	if err := mirror(ctx, square, n); err != nil {
+		return err
 	}
-	f := &Factor{
-		device: c.device, groupValues: groupValues, order: roundingOrder(diagonal, groupValues),
-		r: c.device.NewMatrix(cols, cols), inverses: c.device.NewMatrix(cols, groupValues),
-	}
+	f.r, f.inverses = f.device.NewMatrix(n, n), f.device.NewMatrix(n, f.groupValues)
 	// Rounding can leave nearly dependent columns a negative pivot; more damping cures it.
-	for own := float32(ownDamping); own < 100; own *= 10 {
+	err := errPivot
+	for own := float32(ownDamping); own < 100 && errors.Is(err, errPivot); own *= 10 {
 		for i, sum := range diagonal {
-			square[i*cols+i] = sum + own*sum
+			square[i*n+i] = sum + own*sum
 		}
-		err := f.load(ctx, square, commonDamping(diagonal, c.samples))
-		if err == nil {
+		if err = f.load(ctx, square, damping); err == nil {
 			err = f.decompose(ctx)
 		}
-		if err == nil {
-			return f, nil
-		}
-		if !errors.Is(err, errPivot) {
-			f.Free()
-			return nil, err
-		}
 	}
-	f.Free()
-	return nil, ErrNotFinite
+	if err != nil {
+		f.Free()
+	}
+	if errors.Is(err, errPivot) {
+		return ErrNotFinite
+	}
+	return err
 }
 
 // Free frees the factor.
@@ -101,22 +112,24 @@ const ownDamping = 1e-3
 // activations can make up nearly all of the mean. With no samples at all, rounding
 // becomes a plain search.
 func commonDamping(diagonal []float32, samples int) float32 {
-	sorted := slices.Sorted(slices.Values(diagonal))
-	sorted = sorted[max(slices.IndexFunc(sorted, func(x float32) bool { return x > 0 }), 0):]
-	median := sorted[len(sorted)/2]
-	if median == 0 {
+	return positiveMedian(diagonal) * (0.25 + 3*float32(len(diagonal))/float32(max(samples, 1)))
+}
+
+// positiveMedian is 1 if no value is positive.
+func positiveMedian(values []float32) float32 {
+	sorted := slices.Sorted(slices.Values(values))
+	first := slices.IndexFunc(sorted, func(x float32) bool { return x > 0 })
+	if first < 0 {
 		return 1
 	}
-	return median * (0.2 + 2*float32(len(diagonal))/float32(max(samples, 1)))
+	return sorted[(first+len(sorted))/2]
 }
 
 // roundingOrder puts the columns with the largest inputs first, where the most
 // columns remain to make up for their errors. Groups stay together.
 func roundingOrder(diagonal []float32, groupValues int) []int {
-	order := make([]int, len(diagonal))
-	weights := make([]float64, len(diagonal)/groupValues)
+	order, weights := count(len(diagonal)), make([]float64, len(diagonal)/groupValues)
 	for i, sum := range diagonal {
-		order[i] = i
 		weights[i/groupValues] += float64(sum)
 	}
 	slices.SortStableFunc(order, func(a, b int) int {
@@ -168,7 +181,7 @@ func (f *Factor) load(ctx context.Context, sums []float32, damping float32) erro
 // Only the small diagonal blocks come to the host.
 func (f *Factor) decompose(ctx context.Context) error {
 	cols := f.r.Cols
-	f.groups = make([]group, cols/f.groupValues)
+	f.groups = make([]group, (cols+f.groupValues-1)/f.groupValues)
 	inverse, solved := f.device.NewMatrix(panelCols, panelCols), f.device.NewMatrix(f.r.Rows, panelCols)
 	defer inverse.Free()
 	defer solved.Free()
@@ -189,10 +202,10 @@ func (f *Factor) decompose(ctx context.Context) error {
 		}
 		rInverse := r.inverse()
 		f.describeGroups(first, r, rInverse)
-		f.device.Upload(panel.RowRange(first, n), r.block(0, n))
+		f.device.Upload(panel.RowRange(first, n), r.floats())
 		if first > 0 {
 			result := solved.Reshape(first, n)
-			f.device.Upload(inverse.Reshape(n, n), rInverse.block(0, n))
+			f.device.Upload(inverse.Reshape(n, n), rInverse.floats())
 			f.device.Gemm(backend.Product{C: result, A: panel.RowRange(0, first), B: inverse.Reshape(n, n), TransposeB: true, Alpha: 1})
 			f.device.Copy(panel.RowRange(0, first), nil, result, nil)
 		}
@@ -203,15 +216,19 @@ func (f *Factor) decompose(ctx context.Context) error {
 // describeGroups keeps what rounding needs of the panel from column first on.
 func (f *Factor) describeGroups(first int, r, inverse triangle) {
 	const skew = 16
-	size := f.groupValues
-	var inverses []float32
-	for at := 0; at < r.n; at += size {
-		g := group{costs: make([]float32, size), feedback: r.block(at, size)}
+	inverses := make([]float32, r.n*f.groupValues)
+	for at := 0; at < r.n; at += f.groupValues {
+		size := min(f.groupValues, r.n-at)
+		g := group{costs: make([]float32, size), columns: make([]encode.Column, size)}
+		shares := make([]encode.Share, 0, size*(size-1)/2)
 		for k := range size {
-			pivot := r.values[(at+k)*r.n+at+k]
-			g.costs[k] = float32(pivot * pivot)
+			pivot := r.at(at+k, at+k)
 			for j := range k {
-				g.feedback[j*size+k] /= float32(pivot)
+				shares = append(shares, encode.Share{Of: float32(r.at(at+j, at+k) / pivot)})
+			}
+			g.costs[k], g.columns[k].Shares = float32(pivot*pivot), shares[len(shares)-k:]
+			for j := k; j < size; j++ {
+				inverses[(at+k)*f.groupValues+j] = float32(inverse.at(at+k, at+j))
 			}
 		}
 		sorted := slices.Sorted(slices.Values(g.costs))
@@ -219,72 +236,7 @@ func (f *Factor) describeGroups(first int, r, inverse triangle) {
 		for k := range g.costs {
 			g.costs[k] /= sorted[size-1]
 		}
-		f.groups[(first+at)/size] = g
-		inverses = append(inverses, inverse.block(at, size)...)
+		f.groups[(first+at)/f.groupValues] = g
 	}
 	f.device.Upload(f.inverses.RowRange(first, r.n), inverses)
-}
-
-var errPivot = errors.New("the covariance is not positive definite")
-
-// A triangle is a small upper triangular matrix on the host.
-type triangle struct {
-	n      int
-	values []float64
-}
-
-// choleskyUpper finds R with R·Rᵀ = a, of which it reads the upper triangle.
-func choleskyUpper(a []float32, n int) (triangle, error) {
-	r := make([]float64, n*n)
-	for k := n - 1; k >= 0; k-- {
-		tail := r[k*n+k+1 : (k+1)*n]
-		pivot := float64(a[k*n+k]) - dot(tail, tail)
-		if !(pivot > 0) {
-			return triangle{}, errPivot
-		}
-		r[k*n+k] = math.Sqrt(pivot)
-		for i := range k {
-			r[i*n+k] = (float64(a[i*n+k]) - dot(r[i*n+k+1:], tail)) / r[k*n+k]
-		}
-	}
-	return triangle{n, r}, nil
-}
-
-func (t triangle) inverse() triangle {
-	n := t.n
-	inverse, column := make([]float64, n*n), make([]float64, n)
-	for k := range n {
-		column[k] = 1 / t.values[k*n+k]
-		inverse[k*n+k] = column[k]
-		for i := k - 1; i >= 0; i-- {
-			column[i] = -dot(t.values[i*n+i+1:], column[i+1:k+1]) / t.values[i*n+i]
-			inverse[i*n+k] = column[i]
-		}
-	}
-	return triangle{n, inverse}
-}
-
-// block returns the size×size diagonal block from index at on.
-func (t triangle) block(at, size int) []float32 {
-	block := make([]float32, size*size)
-	for i := range size {
-		for j := i; j < size; j++ {
-			block[i*size+j] = float32(t.values[(at+i)*t.n+at+j])
-		}
-	}
-	return block
-}
-
-// dot takes as many values of a as b has. Two sums hide the latency of one.
-func dot(a, b []float64) float64 {
-	a = a[:len(b)]
-	var even, odd float64
-	for i := 1; i < len(b); i += 2 {
-		even += a[i-1] * b[i-1]
-		odd += a[i] * b[i]
-	}
-	if len(b)%2 == 1 {
-		even += a[len(b)-1] * b[len(b)-1]
-	}
-	return even + odd
 }

@@ -1,27 +1,45 @@
 package solver
 
 import (
+	"cmp"
 	"math"
 	"slices"
+
+	"github.com/x448/float16"
+
+	"github.com/ingot-build/ingot/kernels/encode"
+	"github.com/ingot-build/ingot/quantize/codec"
 )
 
 // A Grid is the values that a format can store: in each group, a scale times one of
-// the levels, less a minimum. Its functions are called concurrently.
+// the levels, less a minimum.
 type Grid struct {
-	Levels []int8
-	// Scale returns the storable scale nearest to wanted, for the group with that
-	// index in row-major order.
-	Scale func(group int, wanted float32) Stored
-	// Min does the same for minimums. It is nil in formats without them.
-	Min func(group int, wanted float32) Stored
-	// Signed means that scales may be negative.
-	Signed bool
-	// FloatLevels means that the levels thin out as floats do, so that scales far
-	// above the tightest are worth trying.
-	FloatLevels bool
+	Levels *encode.Grid
+	// Way is encode.Unsigned, Signed or Shifted.
+	Way    int
+	Scales encode.Storage
+	// Scales and minimums are stored in units of Unit, or with BlockValues, in two F16
+	// units that the solver chooses for each run of so many weights.
+	Unit        float32
+	BlockValues int
 }
 
-// Stored is a number, and whatever code the format needs to write it.
+// GridOf describes a block format, under a tensor scale if there is one.
+func GridOf(format *codec.Format, tensorScale float32) *Grid {
+	g := &Grid{Way: encode.Signed, Unit: cmp.Or(tensorScale, 1)}
+	g.Levels, g.Scales = format.Kernel()
+	if g.Scales.Encoding == encode.Multiple {
+		g.BlockValues = int(format.Type.BlockValues())
+	}
+	if format.HasMin {
+		g.Way = encode.Shifted
+	} else if g.Levels.Kind == encode.FP4 {
+		g.Way = encode.Unsigned
+	}
+	return g
+}
+
+// Stored is a number, and the code that the format writes for it.
 type Stored struct {
 	Value float32
 	Code  int16
@@ -30,137 +48,64 @@ type Stored struct {
 // A Step is one group's place on the grid.
 type Step struct{ Scale, Min Stored }
 
-// Span returns the tightest scale and the minimum with which the levels cover values.
-func (g *Grid) Span(values []float32) (scale, minimum float32) {
-	return span(values, float32(slices.Min(g.Levels)), float32(slices.Max(g.Levels)), g)
+// Units are what the codes of scales and of minimums count.
+type Units struct{ Scale, Min float32 }
+
+// unitsOf fixes a block's units before it is rounded, so that its groups can come in
+// any order.
+func (g *Grid) unitsOf(block []float32) Units {
+	var widest, lowest float32
+	var tightest [2]float32
+	for group := range slices.Chunk(block, g.Levels.Values) {
+		encode.Cover(g.Levels, g.Way, group, tightest[:])
+		widest, lowest = max(widest, tightest[0], -tightest[0]), max(lowest, tightest[1])
+	}
+	// Feedback widens groups, but with four or eight levels the best scales clip.
+	headroom := float32(1.06)
+	switch g.gaps() {
+	case 3:
+		headroom = 0.9
+	case 7:
+		headroom = 1
+	}
+	toUnit := func(x float32) float32 {
+		const largestF16 = 65504
+		return float16.Fromfloat32(min(x*headroom/g.Scales.Most, largestF16)).Float32()
+	}
+	return Units{toUnit(widest), toUnit(lowest)}
 }
 
-func span(values []float32, lowest, highest float32, g *Grid) (scale, minimum float32) {
-	var lo, hi float32
-	for _, x := range values {
-		lo, hi = min(lo, x), max(hi, x)
+// gaps is the number of spaces between levels.
+func (g *Grid) gaps() float64 {
+	if g.Levels.Kind != encode.Linear {
+		return 15
 	}
-	if g.Min != nil {
-		return (hi - lo) / (highest - lowest), -lo
-	}
-	// The lowest level is the largest in size, so a signed scale gives it the peak.
-	if g.Signed && hi > -lo {
-		return hi / lowest, 0
-	}
-	return min(lo, -hi) / lowest, 0
+	return float64(g.Levels.Highest - g.Levels.Lowest)
 }
 
-// Levels are integers, so twice a value, rounded down, decides which is nearest.
-const (
-	slots      = 1024
-	middleSlot = slots / 2
-)
-
-// A searcher picks each group's step.
-type searcher struct {
-	grid            *Grid
-	levels          [slots]float32
-	codes           [slots]uint8
-	lowest, highest float32
-	// The tightest scale is tried times each stretch, likeliest first. Skewed groups
-	// try more, to put their costly columns right on a level.
-	stretches, skewedStretches []float32
-	// shifts move the middle of a grid that has a minimum, in units of its scale.
-	shifts []float32
-}
-
-func newSearcher(grid *Grid) *searcher {
-	s := &searcher{grid: grid, lowest: float32(slices.Min(grid.Levels)), highest: float32(slices.Max(grid.Levels))}
-	for slot := range slots {
-		x, best := (float64(slot-middleSlot)+0.5)/2, math.Inf(1)
-		for code, level := range grid.Levels {
-			if distance := math.Abs(float64(level) - x); distance < best {
-				best, s.levels[slot], s.codes[slot] = distance, float32(level), uint8(code)
-			}
-		}
-	}
-	gaps := float32(len(grid.Levels) - 1)
+// trials lists the steps to try. Skewed groups try more, to put their costly columns
+// right on a level.
+func (g *Grid) trials(skewed bool) (trials []encode.Trial) {
+	// The tightest scale is tried times powers of 1+step, from -down to up.
+	step, down, up, shifts := 0.3/g.gaps(), 7, 8, 0
 	switch {
-	case grid.FloatLevels:
-		s.stretches, s.skewedStretches = stretches(0.06, 3, 10), stretches(0.06, 14, 12)
-	case grid.Min != nil:
-		s.stretches, s.skewedStretches = stretches(0.3/gaps, 4, 1), stretches(0.3/gaps, 12, 5)
-		s.shifts = []float32{0, -0.2, 0.2, -0.4, 0.4}
-	default:
-		s.stretches, s.skewedStretches = stretches(0.4/gaps, 5, 6), stretches(0.4/gaps, 16, 12)
+	case g.Levels.Kind == encode.FP4:
+		// Its levels thin out, so scales far above the tightest can fit.
+		step, down, up = 0.06, 4, 11
+	case g.Way == encode.Shifted:
+		step, down, up, shifts = 0.24/g.gaps(), 7, 2, 3
 	}
-	return s
-}
-
-// stretches lists the powers of 1+step from 0 down, and then from 1 up.
-func stretches(step float32, down, up int) []float32 {
-	list := []float32{1}
-	for range down {
-		list = append(list, list[len(list)-1]/(1+step))
+	if skewed {
+		down, up = 3*down, 2*up
 	}
-	for factor := 1 + step; len(list) <= down+up; factor *= 1 + step {
-		list = append(list, factor)
-	}
-	return list
-}
-
-// search returns the step that leaves targets the least weighted error.
-func (s *searcher) search(index int, targets []float32, g *group) (best Step) {
-	tightest, minimum := span(targets, s.lowest, s.highest, s.grid)
-	middle, least := tightest*s.highest/2-minimum, float32(math.Inf(1))
-	try := func(step Step) {
-		if cost := s.cost(newLine(step), targets, g.costs, least); cost < least {
-			best, least = step, cost
+	for power := -down; power <= up; power++ {
+		stretch := float32(math.Pow(1+step, float64(power)))
+		for shift := -shifts; shift <= shifts; shift++ {
+			trials = append(trials, encode.Trial{Stretch: stretch, Shift: 0.14 * float32(shift)})
+		}
+		if g.Way == encode.Signed {
+			trials = append(trials, encode.Trial{Stretch: stretch * g.Levels.Lowest / g.Levels.Highest})
 		}
 	}
-	list := s.stretches
-	if g.skewed {
-		list = s.skewedStretches
-	}
-	previous := Stored{Value: least}
-	for _, stretch := range list {
-		scale := s.grid.Scale(index, tightest*stretch)
-		if scale == previous {
-			continue
-		}
-		previous = scale
-		for _, shift := range s.shifts {
-			try(Step{scale, s.grid.Min(index, scale.Value*(s.highest/2+shift)-middle)})
-		}
-		if s.grid.Min == nil {
-			try(Step{Scale: scale})
-		}
-		if s.grid.Signed {
-			try(Step{Scale: s.grid.Scale(index, tightest*stretch*s.lowest/s.highest)})
-		}
-	}
-	return best
+	return trials
 }
-
-// cost may stop early once it is over limit, which it is for most candidates.
-func (s *searcher) cost(l line, targets, costs []float32, limit float32) (sum float32) {
-	for len(targets) >= 4 && len(costs) >= 4 && sum < limit {
-		a, b, c, d := s.miss(l, targets[0]), s.miss(l, targets[1]), s.miss(l, targets[2]), s.miss(l, targets[3])
-		sum += (costs[0]*a*a + costs[1]*b*b) + (costs[2]*c*c + costs[3]*d*d)
-		targets, costs = targets[4:], costs[4:]
-	}
-	return sum
-}
-
-func (s *searcher) miss(l line, x float32) float32 { return x - l.value(s.levels[l.slot(x)]) }
-
-// A line maps between weights and levels for one step.
-type line struct{ scale, minimum, slope, offset float32 }
-
-func newLine(step Step) line {
-	l := line{scale: step.Scale.Value, minimum: step.Min.Value, offset: middleSlot}
-	if l.scale != 0 {
-		l.slope = 2 / l.scale
-		l.offset += l.minimum * l.slope
-	}
-	return l
-}
-
-func (l line) slot(x float32) int { return min(max(int(x*l.slope+l.offset), 0), slots-1) }
-
-func (l line) value(level float32) float32 { return l.scale*level - l.minimum }

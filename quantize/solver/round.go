@@ -4,51 +4,82 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/ingot-build/ingot/engine/backend"
 	"github.com/ingot-build/ingot/internal/parallel"
+	"github.com/ingot-build/ingot/kernels/encode"
 )
 
-// Rounded is a matrix on a grid. Both lists are in the matrix's own row-major order.
+var kernels = encode.Sets()[0]
+
+// Rounded is a matrix on a grid. All lists are in the matrix's own row-major order.
 type Rounded struct {
-	// Codes holds an index into the grid's Levels for each weight.
+	// Codes holds the code of each weight's level.
 	Codes []uint8
-	// Steps holds one entry for each group.
+	// Steps holds one entry for each group, and Units for each of the grid's blocks.
 	Steps []Step
+	Units []Units
 }
 
-// Round rounds whole rows of weights. Rows are independent, so a large matrix may
-// come in pieces; the grid counts groups from the piece's start.
+// Round rounds whole rows of weights, and may change them. Unless the factor is
+// Coupled, rows are independent, and a large matrix may come in pieces.
 func (f *Factor) Round(ctx context.Context, weights []float32, grid *Grid) (Rounded, error) {
-	cols, size := f.r.Cols, f.groupValues
+	cols := f.r.Cols
 	rows := len(weights) / cols
-	if rows == 0 || rows*cols != len(weights) {
-		return Rounded{}, fmt.Errorf("%d weights are not whole rows of %d", len(weights), cols)
+	if rows == 0 || rows*cols != len(weights) || f.Coupled() && rows != f.rows.r.Rows {
+		return Rounded{}, fmt.Errorf("%d weights are not the rows of %d that the solver expects", len(weights), cols)
 	}
 	job := &rounding{
-		Factor: f, searcher: newSearcher(grid), weights: weights, exchange: make([]float32, rows*size),
-		Rounded: Rounded{make([]uint8, len(weights)), make([]Step, len(weights)/size)},
+		Factor: f, grid: grid, weights: weights,
+		trials:  map[bool][]encode.Trial{false: grid.trials(false), true: grid.trials(true)},
+		Rounded: Rounded{Codes: make([]uint8, len(weights)), Steps: make([]Step, len(weights)/f.groupValues)},
 	}
-	// Up to the current column, work holds weight errors; from there on, what earlier
-	// errors add to e·R.
-	work, shifts := f.device.NewMatrix(rows, cols), f.device.NewMatrix(rows, size)
-	defer work.Free()
+	if grid.BlockValues > 0 {
+		job.Units = make([]Units, len(weights)/grid.BlockValues)
+	}
+	errs := f.device.NewMatrix(rows, cols)
+	defer errs.Free()
+	if f.Coupled() {
+		return job.Rounded, job.roundCoupled(ctx, errs)
+	}
+	return job.Rounded, job.roundRows(ctx, count(rows), errs)
+}
+
+// A rounding is one call of Round.
+type rounding struct {
+	*Factor
+	Rounded
+	grid *Grid
+	// trials has a list for skewed groups, and one for the rest.
+	trials  map[bool][]encode.Trial
+	weights []float32
+}
+
+// roundRows rounds the listed rows, and leaves their errors in work, which starts as
+// zeros. Its columns are in the order of rounding. Past the current one, it holds what
+// the errors so far add to e·R.
+func (r *rounding) roundRows(ctx context.Context, rows []int, work backend.Matrix) error {
+	cols, size := r.r.Cols, r.groupValues
+	if err := r.fitUnits(ctx, rows); err != nil {
+		return err
+	}
+	shifts, exchange := r.device.NewMatrix(len(rows), size), make([]float32, len(rows)*size)
 	defer shifts.Free()
 	for at := 0; at < cols; at += size {
-		panel := at / panelCols * panelCols
-		if at == panel {
-			f.feed(work, 0, at, min(panelCols, cols-at))
+		if panel := at / panelCols * panelCols; at == panel {
+			r.feed(work, 0, at, min(panelCols, cols-at))
 		} else {
-			f.feed(work, panel, at, size)
+			r.feed(work, panel, at, size)
 		}
-		f.device.Gemm(backend.Product{C: shifts, A: work.ColRange(at, size), B: f.inverses.RowRange(at, size), Alpha: 1})
-		f.device.Download(job.exchange, shifts)
-		if err := errors.Join(f.device.Err(), job.roundGroup(ctx, at, rows)); err != nil {
-			return Rounded{}, err
+		r.device.Gemm(backend.Product{C: shifts, A: work.ColRange(at, size), B: r.inverses.RowRange(at, size), Alpha: 1})
+		r.device.Download(exchange, shifts)
+		if err := errors.Join(r.device.Err(), r.roundGroup(ctx, at, rows, exchange)); err != nil {
+			return err
 		}
-		f.device.Upload(work.ColRange(at, size), job.exchange)
+		r.device.Upload(work.ColRange(at, size), exchange)
 	}
-	return job.Rounded, f.device.Err()
+	return r.device.Err()
 }
 
 // feed passes the errors of the columns from first up to at on to the next n.
@@ -59,42 +90,84 @@ func (f *Factor) feed(work backend.Matrix, first, at, n int) {
 	}
 }
 
-// A rounding is the host's side of one call of Round.
-type rounding struct {
-	*Factor
-	*searcher
-	Rounded
-	weights []float32
-	// exchange brings each row's shifts for one group, and takes back its errors.
-	exchange []float32
-}
-
-func (r *rounding) roundGroup(ctx context.Context, at, rows int) error {
-	const rowsPerJob = 64
-	cols, size := r.r.Cols, r.groupValues
-	g, order := &r.groups[at/size], r.order[at:][:size]
-	return parallel.For(ctx, (rows+rowsPerJob-1)/rowsPerJob, func(job int) error {
-		var buffer [panelCols]float32
-		targets := buffer[:size]
-		for row := job * rowsPerJob; row < min((job+1)*rowsPerJob, rows); row++ {
-			weights, codes, exchange := r.weights[row*cols:][:cols], r.Codes[row*cols:][:cols], r.exchange[row*size:][:size]
-			for k, column := range order {
-				targets[k] = weights[column] + exchange[k]
-			}
-			index := (row*cols + order[0]) / size
-			step := r.search(index, targets, g)
-			r.Steps[index] = step
-			line := newLine(step)
-			for k, column := range order {
-				slot := line.slot(targets[k])
-				value := line.value(r.levels[slot])
-				missed, later := weights[column]+exchange[k]-value, targets[k+1:]
-				codes[column], exchange[k] = r.codes[slot], weights[column]-value
-				for j, share := range g.feedback[k*size+k+1:][:len(later)] {
-					later[j] += missed * share
-				}
-			}
+func (r *rounding) fitUnits(ctx context.Context, rows []int) error {
+	cols, size := r.r.Cols, r.grid.BlockValues
+	if size == 0 {
+		return nil
+	}
+	return parallel.For(ctx, len(rows), func(i int) error {
+		for at := rows[i] * cols; at < (rows[i]+1)*cols; at += size {
+			r.Units[at/size] = r.grid.unitsOf(r.weights[at:][:size])
 		}
 		return nil
 	})
+}
+
+func (r *rounding) unitsAt(weight int) Units {
+	switch {
+	case r.grid.BlockValues > 0:
+		return r.Units[weight/r.grid.BlockValues]
+	case r.grid.Way == encode.Shifted:
+		return Units{r.grid.Unit, r.grid.Unit}
+	}
+	return Units{Scale: r.grid.Unit}
+}
+
+// roundGroup rounds the columns from at on. exchange brings each row's shifts for them,
+// and takes back its errors. Each of the kernels' lanes takes a row.
+func (r *rounding) roundGroup(ctx context.Context, at int, rows []int, exchange []float32) error {
+	const rowsPerJob = 128
+	cols, size, lanes := r.r.Cols, r.groupValues, kernels.Lanes
+	g, order := &r.groups[at/size], r.order[at:][:size]
+	trials, firstColumn := r.trials[g.skewed], slices.Min(order)
+	costs := make([]float32, size*lanes)
+	for i := range costs {
+		costs[i] = g.costs[i/lanes]
+	}
+	return parallel.Ranges(ctx, len(rows), rowsPerJob, func(start, n int) error {
+		// Rows lie far apart in memory. Copying them in and out whole lets their misses overlap.
+		rows, exchange := rows[start:][:n], exchange[start*size:]
+		weights, packed := make([]float32, n*size), make([]uint8, n*size)
+		for i, row := range rows {
+			copy(weights[i*size:][:size], r.weights[row*cols+firstColumn:])
+		}
+		floats, integers := make([]float32, (size+4)*lanes), make([]int32, (size+2)*lanes)
+		step, units, values := floats[:2*lanes], floats[2*lanes:4*lanes], floats[4*lanes:]
+		stepCodes, codes := integers[:2*lanes], integers[2*lanes:]
+		for first := 0; first < n; first += lanes {
+			tile := rows[first:min(first+lanes, n)]
+			for lane, row := range tile {
+				own, shifts, u := weights[(first+lane)*size:][:size], exchange[(first+lane)*size:][:size], r.unitsAt(row*cols+firstColumn)
+				for k, column := range order {
+					values[k*lanes+lane] = own[column-firstColumn] + shifts[k]
+				}
+				units[lane], units[lanes+lane] = u.Scale, u.Min
+			}
+			kernels.Cover(r.grid.Levels, r.grid.Way, values, step)
+			kernels.ChooseStep(r.grid.Levels, &r.grid.Scales, trials, values, costs, units, step, stepCodes)
+			kernels.FeedForward(r.grid.Levels, g.columns, step, values, codes)
+			for lane, row := range tile {
+				own, shifts := packed[(first+lane)*size:][:size], exchange[(first+lane)*size:][:size]
+				for k, column := range order {
+					own[column-firstColumn], shifts[k] = uint8(codes[k*lanes+lane]), values[k*lanes+lane]-shifts[k]
+				}
+				r.Steps[(row*cols+firstColumn)/size] = Step{
+					Stored{step[lane], int16(stepCodes[lane])}, Stored{step[lanes+lane], int16(stepCodes[lanes+lane])},
+				}
+			}
+		}
+		for i, row := range rows {
+			copy(r.Codes[row*cols+firstColumn:], packed[i*size:][:size])
+		}
+		return nil
+	})
+}
+
+// count lists the numbers below n.
+func count(n int) []int {
+	numbers := make([]int, n)
+	for i := range numbers {
+		numbers[i] = i
+	}
+	return numbers
 }

@@ -4,12 +4,16 @@ import (
 	"errors"
 	"math"
 	"math/rand/v2"
+	"reflect"
 	"slices"
 	"testing"
 
 	"github.com/ingot-build/ingot/engine/backend"
 	"github.com/ingot-build/ingot/engine/cpu"
 	"github.com/ingot-build/ingot/internal/fixture"
+	"github.com/ingot-build/ingot/kernels/encode"
+	"github.com/ingot-build/ingot/quantize/codec"
+	"github.com/ingot-build/ingot/tensor"
 )
 
 // Rows of 544 span three panels, the last of them short, and split the covariance.
@@ -40,11 +44,11 @@ const spacing = 0.125
 
 // evenGrid has one scale, and levels enough never to clip.
 func evenGrid() *Grid {
-	grid := &Grid{Scale: func(int, float32) Stored { return Stored{Value: spacing} }}
+	var levels []int8
 	for level := -127; level <= 127; level++ {
-		grid.Levels = append(grid.Levels, int8(level))
+		levels = append(levels, int8(level))
 	}
-	return grid
+	return &Grid{Levels: encode.NewGrid(encode.Linear, testGroup, levels), Scales: encode.Storage{Encoding: encode.Multiple, Least: 1, Most: 1}, Unit: spacing}
 }
 
 func upload(device Device, values []float32, cols int) backend.Matrix {
@@ -66,12 +70,16 @@ func solve(t *testing.T, weights, inputs []float32) (*Factor, []float32, error) 
 	if err != nil {
 		return nil, nil, err
 	}
-	rounded, err := factor.Round(t.Context(), weights, grid)
-	values := make([]float32, len(rounded.Codes))
+	rounded, err := factor.Round(t.Context(), slices.Clone(weights), grid)
+	return factor, valuesOf(rounded), err
+}
+
+func valuesOf(rounded Rounded) []float32 {
+	values, levels := make([]float32, len(rounded.Codes)), evenGrid().Levels
 	for i, code := range rounded.Codes {
-		values[i] = rounded.Steps[i/testGroup].Scale.Value * float32(grid.Levels[code])
+		values[i] = rounded.Steps[i/testGroup].Scale.Value * levels.Level(code)
 	}
-	return factor, values, err
+	return values
 }
 
 // outputs returns inputs·weightsᵀ.
@@ -178,5 +186,77 @@ func TestDegenerateInputs(t *testing.T) {
 	inputs[5] = float32(math.Inf(1))
 	if _, _, err := solve(t, weights, inputs); !errors.Is(err, ErrNotFinite) {
 		t.Errorf("got %v for an infinite input", err)
+	}
+}
+
+func TestEveryInstructionSetRoundsAlike(t *testing.T) {
+	defer func(best *encode.Set) { kernels = best }(kernels)
+	const rows, cols, size = 19, 512, 32
+	device := cpu.New()
+	defer func() { fixture.Must(t, device.Close()) }()
+	covariance := NewCovariance(device, cols)
+	covariance.Add(upload(device, correlated()[:cols*testSamples], cols))
+	factor, err := covariance.Factor(t.Context(), size)
+	fixture.Must(t, err)
+	for _, typ := range []tensor.Type{tensor.MXFP4, tensor.IQ4XS, tensor.Q4K, tensor.Q5_1, tensor.Q8_0} {
+		format, err := codec.FormatOf(typ)
+		fixture.Must(t, err)
+		grid := GridOf(format, 0)
+		var results []Rounded
+		for _, kernels = range encode.Sets() {
+			rounded, err := factor.Round(t.Context(), normal(3, rows*cols), grid)
+			if fixture.Must(t, err); len(results) > 0 && !reflect.DeepEqual(rounded, results[0]) {
+				t.Errorf("%s: %s differs from %s", typ, kernels.Name, encode.Sets()[0].Name)
+			}
+			results = append(results, rounded)
+		}
+	}
+}
+
+// Every row is multiplied by much the same number, and few sums read them, so that errors
+// can cancel. The reference computes the error of those sums from its definition.
+func TestCouplingCancelsErrorsBetweenRows(t *testing.T) {
+	// The last batch of rows is short.
+	const rows, sums, samples = 200, 12, 40
+	device := cpu.New()
+	defer func() { fixture.Must(t, device.Close()) }()
+	covarianceOf := func(values []float32, cols int) *Covariance {
+		c := NewCovariance(device, cols)
+		c.Add(upload(device, values, cols))
+		return c
+	}
+	weights, inputs, readers, multipliers := normal(2, rows*testCols), correlated(), normal(4, sums*rows), normal(5, samples*rows)
+	for i := range multipliers {
+		multipliers[i] = (1 + 0.2*multipliers[i]) * float32(1+i%rows%3)
+	}
+	factor, err := covarianceOf(inputs, testCols).Factor(t.Context(), testGroup)
+	fixture.Must(t, err)
+	coupling, err := NewCoupling(t.Context(), covarianceOf(multipliers, rows), covarianceOf(readers, rows))
+	fixture.Must(t, err)
+
+	loss := func(f *Factor) (loss float64) {
+		rounded, err := f.Round(t.Context(), slices.Clone(weights), evenGrid())
+		fixture.Must(t, err)
+		errs := valuesOf(rounded)
+		for i, w := range weights {
+			errs[i] -= w
+		}
+		missed := outputs(inputs[:samples*testCols], errs)
+		for at := 0; at < len(missed); at += rows {
+			for reader := range slices.Chunk(readers, rows) {
+				var sum float64
+				for i, r := range reader {
+					sum += float64(r * multipliers[at+i] * missed[at+i])
+				}
+				loss += sum * sum
+			}
+		}
+		return loss
+	}
+	if coupled, alone := loss(factor.With(coupling)), loss(factor); !(coupled < 0.4*alone) {
+		t.Errorf("the sums' squared error is %g with coupled rows, and %g without", coupled, alone)
+	}
+	if _, err := factor.With(coupling).Round(t.Context(), weights[:testCols], evenGrid()); err == nil {
+		t.Error("a piece of a coupled matrix was rounded")
 	}
 }

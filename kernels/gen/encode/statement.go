@@ -310,9 +310,16 @@ func (c *compiler) rangeLoop(s *ast.RangeStmt) {
 	over := c.value(s.X)
 	if slice, ok := c.info.TypeOf(s.X).(*types.Slice); ok && isStruct(slice.Elem()) {
 		end := c.emit(opAddScalar, scalar, over.register, over.length)
+		var index *register
+		if key, named := s.Key.(*ast.Ident); named && key.Name != "_" {
+			index = c.emit(opMove, scalar, c.emitImm(opConstant, scalar, 0))
+			c.define(key, value{register: index})
+		}
 		c.repeat(over.register, end, sizes.Sizeof(slice.Elem()), func(cursor *register) {
 			c.define(s.Value, value{shared: &address{base: cursor}})
-			c.statement(s.Body)
+			if c.statement(s.Body); index != nil {
+				c.add(instruction{op: opAddScalar, dst: index, args: []*register{index}, imm: c.vectorBytes})
+			}
 		})
 		return
 	}
