@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
 
 	"github.com/ardanlabs/jinja"
 	"github.com/parquet-go/jsonlite"
@@ -66,6 +67,7 @@ func (t *Tokenizer) Render(chat Chat) (string, error) {
 
 func (t *Tokenizer) templateValues(chat Chat) (values map[string]jinja.Value, err error) {
 	values = pythonFunctions()
+	maps.Copy(values, limitFunctions())
 	values["add_generation_prompt"] = jinja.NewBool(true)
 	values["documents"], values["tools"] = jinja.None(), jinja.None()
 	if values["messages"], err = listValue(chat.Messages); err != nil {

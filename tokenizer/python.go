@@ -27,7 +27,7 @@ var (
 	pythonisms     = regexp.MustCompile(`(?s)` + quoted + `|\|\s*(?:tojson|string)\b|\bsameas\s+(?:true|false|none)\b`)
 )
 
-// asInPython rewrites a template so that the library renders it as jinja2 does.
+// asInPython rewrites a template so that the library renders it as jinja2 does, within limits.
 // The library's filters cannot be overridden, and it prints numbers, None and
 // objects in its own way.
 func asInPython(source string) string {
@@ -48,7 +48,7 @@ func asInPython(source string) string {
 			return tag
 		}
 		end := len(tag) - spare
-		return printedTag.ReplaceAllString(tag[:end], "$1 ($2)|python_string $3") + tag[end:]
+		return withLimits(printedTag.ReplaceAllString(tag[:end], "$1 ($2)|python_string $3")) + tag[end:]
 	})
 }
 

@@ -135,6 +135,8 @@ func TestTemplatesRenderAsInPython(t *testing.T) {
 		`{% raw %}{{ x|tojson }}{% endraw %}`:                        `{{ x|tojson }}`,
 		"{{ enable_thinking is sameas false }}\r\n{{ eos_token }}\n": "True\n<|im_end|>",
 		`{{ strftime_now("%d %b %Y") }}`:                             "15 Jan 2026",
+		"{% for i in range(5, 0, -2) -%} \n{{ i }} {% endfor %}":     "5 3 1 ",
+		"{% macro m(x) %}\n{{ x }} {%- endmacro -%} \n{{ m(1) }}":    "1",
 	} {
 		metadata.Set(tokenizer.KeyChatTemplate, template)
 		if got, err := build(t, metadata).Render(chat); got != want || err != nil {
@@ -144,5 +146,18 @@ func TestTemplatesRenderAsInPython(t *testing.T) {
 	metadata.Set(tokenizer.KeyChatTemplate, `{{ raise_exception("no tools") }}`)
 	if _, err := build(t, metadata).Render(chat); err == nil || !strings.Contains(err.Error(), "no tools") {
 		t.Errorf("a template's refusal gives %v", err)
+	}
+}
+
+func TestEndlessTemplatesAreRefused(t *testing.T) {
+	metadata := tinyMetadata(t)
+	for template, want := range map[string]string{
+		`{{ range(1000000000000) }}`:                      "range of over",
+		`{% macro m() %}{{ m() }}{% endmacro %}{{ m() }}`: "nests over",
+		`{% set r = range(9999) %}{% for a in r %}{% for b in r %}{% for c in r %}{% endfor %}{% endfor %}{% endfor %}`: "steps",
+	} {
+		metadata.Set(tokenizer.KeyChatTemplate, template)
+		_, err := build(t, metadata).Render(tokenizer.UserChat("hi"))
+		fixture.WantError(t, err, "chat template", want)
 	}
 }
