@@ -189,6 +189,9 @@ func (s sampler) checkRounding(ctx context.Context, stage manifest.Stage, name s
 		defer func() { err = errors.Join(err, opened.Close()) }()
 		from, err = convert.Load(opened, opened.File)
 	}
+	if err == nil {
+		from, err = quantize.SmoothLike(from, stored.Metadata)
+	}
 	if err != nil {
 		return err
 	}

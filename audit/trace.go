@@ -118,6 +118,10 @@ func (tr *Trace) compare(ctx context.Context, file, from loaded, opts TraceOptio
 	var pairs []pair
 	var subjects []*Traced
 	var stored, origins []tensor.Tensor
+	// A source that cannot be smoothed as the file was is not where those tensors came from.
+	if smoothed, err := quantize.SmoothLike(from.Model, file.Metadata); err == nil {
+		from.Model = smoothed
+	}
 	for i, t := range file.Tensors {
 		traced := &tr.Tensors[i]
 		if traced.Verdict.rank() <= Consistent.rank() || isScale(t.Name) {
@@ -150,6 +154,9 @@ func (tr *Trace) compare(ctx context.Context, file, from loaded, opts TraceOptio
 	found, err := opts.Sampling.compare(ctx, pairs, opts.Progress)
 	for i, traced := range subjects {
 		traced.consider(from.spec, found[i])
+		if traced.Source == from.spec && traced.Note == "" && slices.Contains(origins[i].Origin.Steps, quantize.SmoothStep) {
+			traced.Note = "after smoothing"
+		}
 	}
 	return err
 }

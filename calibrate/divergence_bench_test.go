@@ -13,6 +13,7 @@ import (
 	"github.com/ingot-build/ingot/internal/peers"
 	"github.com/ingot-build/ingot/quantize"
 	"github.com/ingot-build/ingot/tensor"
+	"github.com/ingot-build/ingot/tokenizer"
 )
 
 // A contest measures files of one real model with llama-perplexity.
@@ -22,14 +23,10 @@ type contest struct {
 	chunks int
 }
 
-func smolLM(b *testing.B, size string) *tensor.Model {
-	b.Helper()
-	return enginetest.Convert(b, fixture.Folder(b, peers.Model(b, "SmolLM2-"+size+"-Instruct")))
-}
-
 func newContest(b *testing.B, size string, chunks int) contest {
 	b.Helper()
-	c := contest{bench{b, b.TempDir(), peers.CurrentLlama}, smolLM(b, size), chunks}
+	model := enginetest.Convert(b, fixture.Folder(b, peers.Model(b, "SmolLM2-"+size+"-Instruct")))
+	c := contest{bench{b, b.TempDir(), peers.CurrentLlama}, model, chunks}
 	c.llama("llama-perplexity", c.save("bf16.gguf", c.model), c.heldOutText(), DefaultContext, chunks, "--kl-divergence-base", c.path("logits"))
 	return c
 }
@@ -62,14 +59,24 @@ func (c contest) ours(name string, plan *quantize.Plan) {
 	c.measure("ingot " + name)
 }
 
-// runOn has writer generate some tokens, and cuts the calibration text from its chats.
-func (c contest) runOn(writer *tensor.Model, generated, tokens int) Run {
+// ownRun calibrates on the default text.
+func (c contest) ownRun(tokens int) Run {
 	c.Helper()
-	answers, err := Generate(c.Context(), writer, Generation{Tokens: generated, Engine: engine.Options{Device: "cpu"}})
+	answers, err := Generate(c.Context(), c.model, Generation{Tokens: tokens, Engine: engine.Options{Device: "cpu"}})
 	fixture.Must(c, err)
 	sample, err := SampleOf(c.model, answers)
 	fixture.Must(c, err)
 	return Run{Device: enginetest.Open(c, "cpu"), Model: c.model, Sequences: sample.Calibration(tokens, DefaultContext)}
+}
+
+// theirImatrix has llama-imatrix run the same text, and returns its file.
+func (c contest) theirImatrix(run Run) string {
+	c.Helper()
+	t, err := tokenizer.New(c.model.Metadata)
+	fixture.Must(c, err)
+	fixture.Must(c, os.WriteFile(c.path("calibration.txt"), []byte(t.Decode(slices.Concat(run.Sequences...))), 0o666))
+	c.llama("llama-imatrix", c.path("bf16.gguf"), "calibration.txt", DefaultContext, -1, "-o", c.path("imatrix.gguf"), "--no-ppl", "--parse-special")
+	return c.path("imatrix.gguf")
 }
 
 // BenchmarkPlainNVFP4 compares NVFP4 without error feedback. It takes a few minutes.
@@ -77,48 +84,64 @@ func BenchmarkPlainNVFP4(b *testing.B) {
 	c := newContest(b, "360M", 8)
 	c.theirNVFP4("q5_1")
 	c.ours("NVFP4", planOf(b, c.model, quantize.Options{Type: "nvfp4"}))
-	imatrix, err := c.runOn(c.model, ImatrixTokens, ImatrixTokens).Imatrix(b.Context())
+	imatrix, err := c.ownRun(ImatrixTokens).Imatrix(b.Context())
 	fixture.Must(b, err)
 	c.ours("NVFP4, imatrix", planOf(b, c.model, quantize.Options{Type: "nvfp4", Imatrix: imatrix}))
 }
 
 // BenchmarkCalibration makes the table of docs/calibration.md. The larger model takes
-// most of an hour of one core.
+// about an hour on two cores.
 func BenchmarkCalibration(b *testing.B) {
 	for size, chunks := range map[string]int{"135M": 16, "1.7B": 8} {
 		b.Run(size, func(b *testing.B) {
 			c := newContest(b, size, chunks)
-			c.calibrated(c.runOn(smolLM(b, "135M"), 30000, FeedbackTokens))
+			c.calibrated(c.ownRun(FeedbackTokens))
 		})
 	}
 }
 
-func (c contest) calibrated(run Run) {
-	imatrix, err := run.Imatrix(c.Context())
-	fixture.Must(c, err)
-	// llama-imatrix would have no entry for the output head.
-	delete(imatrix.Entries, embeddingName)
-	weighted := c.save("imatrix.gguf", imatrix.Model())
-	c.theirNVFP4("q8_0")
-	c.theirs("IQ4_NL, imatrix", "IQ4_NL", "--imatrix", weighted, "--token-embedding-type", "q8_0")
+// An entrant is one of our files.
+type entrant struct {
+	name string
+	opts quantize.Options
+}
 
-	names, options := []string{"NVFP4"}, []quantize.Options{{Type: "nvfp4", Embeddings: "q8_0"}}
+func (c contest) calibrated(run Run) {
+	weighted := c.theirImatrix(run)
+	smoothed, err := run.Smoothed(c.Context())
+	fixture.Must(c, err)
+	var plain, smooth []entrant
+	// Both budgets probe the same matrices in the same types.
+	var sensitivities map[string]quantize.Sensitivity
 	for _, mix := range []string{"IQ4_XS", "Q4_K_M"} {
 		size := c.theirs(mix+", imatrix", mix, "--imatrix", weighted)
-		budget, err := quantize.NewBudget(c.model, quantize.Options{}, quantize.Target{FileBytes: size})
+		budget, err := quantize.NewBudget(smoothed.Model, quantize.Options{}, quantize.Target{FileBytes: size})
+		if fixture.Must(c, err); sensitivities == nil {
+			sensitivities, err = smoothed.Sensitivities(c.Context(), budget, newStore(c))
+			fixture.Must(c, err)
+		}
+		chosen, err := budget.Choose(c.Context(), sensitivities)
 		fixture.Must(c, err)
-		chosen, err := run.ChooseTypes(c.Context(), budget, newStore(c))
-		fixture.Must(c, err)
-		names, options = append(names, mix, "size of "+mix), append(options, quantize.Options{Type: mix, Calibrated: true}, chosen)
+		c.Logf("types for the size of %s:\n%s", mix, quantize.FormatRules(chosen))
+		opts := quantize.Options{Type: mix, Calibrated: true}
+		plain, smooth = append(plain, entrant{mix, opts}), append(smooth, entrant{mix + ", smoothed", opts}, entrant{"size of " + mix + ", smoothed", chosen})
 	}
+	c.rounded(smoothed, smooth)
+	c.rounded(run, append(plain, entrant{"NVFP4", quantize.Options{Type: "nvfp4", Embeddings: "q8_0"}}))
+	c.theirs("IQ4_NL, imatrix", "IQ4_NL", "--imatrix", weighted, "--token-embedding-type", "q8_0")
+	c.theirNVFP4("q8_0")
+}
+
+// rounded measures files that share one pass of the model.
+func (c contest) rounded(run Run, entrants []entrant) {
 	var plans []*quantize.Plan
 	var targets []Target
-	for i, opts := range options {
-		plans = append(plans, planOf(c, c.model, opts))
+	for i, e := range entrants {
+		plans = append(plans, planOf(c, run.Model, e.opts))
 		targets = append(targets, plans[i].Feedback(newStore(c)))
 	}
 	fixture.Must(c, run.Round(c.Context(), targets...))
 	for i, plan := range plans {
-		c.ours(names[i]+", calibrated", plan)
+		c.ours(entrants[i].name, plan)
 	}
 }

@@ -12,7 +12,8 @@ type Target interface {
 	// GroupValues is the number of a tensor's columns that share a scale, or 0 if the
 	// tensor is not to be rounded.
 	GroupValues(name string) int
-	// Round rounds one expert, or a plain matrix as expert 0. Experts come in order.
+	// Round rounds one expert, or a plain matrix as expert 0. Experts come in any order,
+	// and while the factor works on one, calls for others may run.
 	Round(ctx context.Context, name string, expert int, factor *solver.Factor) error
 }
 

@@ -22,6 +22,19 @@ func (r Run) Imatrix(ctx context.Context) (*quantize.Imatrix, error) {
 	return imatrix, nil
 }
 
+// Smoothed returns the run with its model's outliers smoothed. They stand out on a small
+// part of the text.
+func (r Run) Smoothed(ctx context.Context) (Run, error) {
+	const sequences = 8
+	some := r
+	some.Sequences = spread(r.Sequences, sequences)
+	imatrix, err := some.Imatrix(ctx)
+	if err == nil {
+		r.Model, _, err = quantize.Smooth(r.Model, imatrix)
+	}
+	return r, err
+}
+
 // squares collects an imatrix. Matrices that share an input share an entry's memory.
 type squares struct {
 	run             Run

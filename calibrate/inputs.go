@@ -1,10 +1,14 @@
 package calibrate
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"runtime"
 	"slices"
 	"strings"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/ingot-build/ingot/engine/backend"
 	"github.com/ingot-build/ingot/quantize/solver"
@@ -67,7 +71,7 @@ func (in *inputs) find(a sight) *product {
 	if a.Experts.Empty() {
 		// Each sum reads and writes the whole covariance, so it takes many rows. The spare
 		// columns keep those rows from competing for the same lines of cache.
-		const rows, spare = 4096, 32
+		const rows, spare = 1024, 32
 		p.covariance = solver.NewCovariance(in.Device, a.Values.Cols)
 		p.values = in.Device.NewMatrix(max(min(rows, a.stream.Hidden.Rows), a.Values.Rows), a.Values.Cols+spare).ColRange(0, a.Values.Cols)
 	} else {
@@ -126,7 +130,8 @@ func (in *inputs) round(ctx context.Context) error {
 // roundExperts gives each expert the covariance of its own inputs. Where all draw on
 // the same inputs, one that saw few or none leans on those of the whole layer.
 func (in *inputs) roundExperts(ctx context.Context, p *product) error {
-	const batchRows = 2048
+	// An expert is too small to keep all cores or a GPU busy, so several take turns.
+	const batchRows, expertsAtOnce = 2048, 8
 	cols := p.values.Cols
 	batch, pooled := in.Device.NewMatrix(batchRows, cols), solver.NewCovariance(in.Device, cols)
 	defer batch.Free()
@@ -134,21 +139,26 @@ func (in *inputs) roundExperts(ctx context.Context, p *product) error {
 	if p.shared {
 		pooled.Add(p.values)
 	}
-	for expert, rows := range p.rows {
-		own := solver.NewCovariance(in.Device, cols)
-		for some := range slices.Chunk(rows, batchRows) {
-			in.Device.Copy(batch.RowRange(0, len(some)), nil, p.values, some)
-			own.Add(batch.RowRange(0, len(some)))
-		}
-		if p.shared {
-			own.Borrow(pooled, cols)
-		}
-		err := in.roundAll(ctx, p.names, expert, own)
-		if own.Free(); err != nil {
-			return err
-		}
+	device := &solver.Shared{Device: in.Device}
+	group, running := errgroup.WithContext(ctx)
+	group.SetLimit(min(runtime.GOMAXPROCS(0), expertsAtOnce))
+	for expert := 0; expert < len(p.rows) && running.Err() == nil; expert++ {
+		group.Go(func() error {
+			device.Lock()
+			defer device.Unlock()
+			own := solver.NewCovariance(device, cols)
+			defer own.Free()
+			for some := range slices.Chunk(p.rows[expert], batchRows) {
+				in.Device.Copy(batch.RowRange(0, len(some)), nil, p.values, some)
+				own.Add(batch.RowRange(0, len(some)))
+			}
+			if p.shared {
+				own.Borrow(pooled, cols)
+			}
+			return in.roundAll(running, p.names, expert, own)
+		})
 	}
-	return nil
+	return cmp.Or(group.Wait(), ctx.Err())
 }
 
 // roundAll rounds matrices that share a covariance, which it factors once for each size of group.

@@ -199,7 +199,12 @@ func (s *Sample) Calibration(tokens, context int) [][]int32 {
 		}
 		all = append(all, s.window(ids, at, context))
 	}
-	kept := make([][]int32, min(len(all), tokens/context))
+	return spread(all, tokens/context)
+}
+
+// spread keeps at most n sequences, evenly spaced.
+func spread(all [][]int32, n int) [][]int32 {
+	kept := make([][]int32, min(len(all), n))
 	for i := range kept {
 		kept[i] = all[i*len(all)/len(kept)]
 	}

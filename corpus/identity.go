@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/ingot-build/ingot/internal/digest"
+	"github.com/ingot-build/ingot/quantize"
 	"github.com/ingot-build/ingot/tensor"
 	"github.com/ingot-build/ingot/tokenizer"
 )
@@ -18,8 +19,8 @@ type Identity struct {
 	// Vocabulary is the number of tokens, and Tokens their digest.
 	Vocabulary int    `json:"vocabulary"`
 	Tokens     string `json:"tokens"`
-	// Norms is a digest of the trunk's norm weights. Quantizing and grafting
-	// keep them, and a full fine-tune moves them.
+	// Norms is a digest of the trunk's norm weights, before any smoothing. Quantizing and
+	// grafting keep them, and a full fine-tune moves them.
 	Norms string `json:"norms,omitempty"`
 }
 
@@ -34,6 +35,10 @@ func Identify(model *tensor.Model) (Identity, error) {
 	var norms []byte
 	for _, name := range []string{"output_norm.weight", tensor.BlockName(0, "attn_norm.weight"), tensor.BlockName(trunk-1, "attn_norm.weight")} {
 		if norm, ok := model.Tensor(name); ok {
+			norm, err := quantize.Unsmoothed(model, norm)
+			if err != nil {
+				return Identity{}, err
+			}
 			data, err := norm.ReadAll()
 			if err != nil {
 				return Identity{}, err

@@ -70,15 +70,18 @@ func (f *Feedback) GroupValues(name string) int {
 }
 
 // Round rounds one expert of the named tensor, or a plain matrix as expert 0, with a
-// factor for GroupValues(name). A tensor's experts come in order.
+// factor for GroupValues(name).
 func (f *Feedback) Round(ctx context.Context, name string, expert int, factor *solver.Factor) error {
 	e := f.plan.encoders[name]
-	if expert == 0 {
-		e.stored = &stored{e, f.store, f.end}
+	if e.stored == nil {
+		e.stored = &stored{encoder: e, store: f.store, offset: f.end}
 		f.end += e.typ.Bytes(e.source.Values())
 	}
-	if err := e.stored.round(ctx, int64(expert), factor); err != nil || int64(expert) < Experts(e.source.Tensor)-1 {
+	if err := e.stored.round(ctx, int64(expert), factor); err != nil {
 		return err
+	}
+	if e.stored.experts++; e.stored.experts < Experts(e.source.Tensor) {
+		return nil
 	}
 	weight := e.source.Derive(e.typ.String()+FeedbackStep, e.stored)
 	weight.Type = e.typ
@@ -92,6 +95,8 @@ type stored struct {
 	encoder *encoder
 	store   Store
 	offset  int64
+	// experts counts those that are done.
+	experts int64
 }
 
 func (s *stored) at(row int64) int64 { return s.encoder.typ.Bytes(row * s.encoder.source.Cols()) }

@@ -26,6 +26,7 @@ type Quantize struct {
 	Imatrix    Ref      `json:"imatrix,omitzero" jsonschema:"a calibrate stage or an imatrix file, to weigh the search for scales"`
 	Encoder    string   `json:"encoder,omitempty" jsonschema:"reference gives llama-quantize's bytes"`
 
+	Smooth             bool `json:"smooth,omitempty" jsonschema:"move the outliers of inputs into the weights, by the imatrix or by calibrating; LoRA adapters then no longer fit"`
 	NoTensorScales     bool `json:"no_tensor_scales,omitempty" jsonschema:"write no .scale tensors beside NVFP4 weights"`
 	FourBitActivations bool `json:"four_bit_activations,omitempty" jsonschema:"let llama.cpp round the inputs of NVFP4 weights to 4 bits on Blackwell"`
 	Requantize         bool `json:"requantize,omitempty" jsonschema:"allow a source that is already quantized"`
@@ -55,6 +56,8 @@ func (q *Quantize) check() error {
 		return fmt.Errorf("%g bits per weight is not between 0 and 32", q.TargetBits)
 	case q.Calibrate && (reference || !q.Imatrix.IsZero()):
 		return errors.New("calibrating takes its own statistics and rounds in its own way: leave out the imatrix and the encoder")
+	case q.Smooth && !q.Calibrate && q.Imatrix.IsZero():
+		return errors.New("smoothing needs the sizes of the inputs: calibrate, or give an imatrix")
 	case !q.Calibrate && (!q.Text.IsZero() || !q.Prompts.IsZero() || q.Tokens != 0 || q.Context != 0):
 		return errors.New("text, prompts, tokens and context are for calibrating: ask for that too")
 	}
@@ -105,6 +108,14 @@ func (q *Quantize) plan(p *planner) (*work, error) {
 	if err != nil {
 		return nil, err
 	}
+	if q.Smooth {
+		if err = quantize.CheckSmoothable(model); err == nil && opts.Imatrix != nil {
+			model, opts.Imatrix, err = quantize.Smooth(model, opts.Imatrix)
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
 	if q.Calibrate {
 		return q.planCalibrated(p, model, opts)
 	}
@@ -120,24 +131,26 @@ type calibratedQuantize struct {
 	work
 	sampler *sampler
 	opts    quantize.Options
-	// budget and rulesFile are set if types are to be chosen.
-	budget    *quantize.Budget
+	smooth  bool
+	// target and rulesFile are set if types are to be chosen.
+	target    quantize.Target
 	rulesFile string
 }
 
 func (q *Quantize) planCalibrated(p *planner, model *tensor.Model, opts quantize.Options) (w *work, err error) {
-	c := &calibratedQuantize{opts: opts}
+	c := &calibratedQuantize{opts: opts, smooth: q.Smooth, target: quantize.Target{FileBytes: int64(q.TargetSize), Bits: q.TargetBits}}
 	if c.sampler, err = q.sampler(p, model, calibrate.FeedbackTokens); err != nil {
 		return nil, err
 	}
 	name := p.fileName(".gguf")
 	c.sampler.keepCorpus(&c.work, name)
 	if q.targeted() {
-		if c.budget, err = quantize.NewBudget(model, opts, quantize.Target{FileBytes: int64(q.TargetSize), Bits: q.TargetBits}); err != nil {
+		budget, err := quantize.NewBudget(model, opts, c.target)
+		if err != nil {
 			return nil, err
 		}
 		// Until sensitivities are measured, all matrices count alike.
-		opts = c.budget.Guess()
+		opts = budget.Guess()
 		c.rulesFile = name + rulesSuffix
 		c.Writes = append(c.Writes, c.rulesFile)
 	}
@@ -157,14 +170,16 @@ func (c *calibratedQuantize) run(ctx context.Context, r *runner) error {
 	var result Calibration
 	var err error
 	result.Tokens, err = c.sampler.calibrate(ctx, r, func(run calibrate.Run) (err error) {
-		if c.budget != nil {
-			choosing := run
-			choosing.Progress = c.sampler.progress(r, "choosing types", "layers")
-			sensitivities, err := choosing.Sensitivities(ctx, c.budget, store)
-			if err != nil {
+		rounding := run.Progress
+		if c.smooth {
+			run.Progress = c.sampler.progress(r, "smoothing", "layers")
+			if run, err = run.Smoothed(ctx); err != nil {
 				return err
 			}
-			if c.opts, err = c.budget.Choose(ctx, sensitivities); err != nil {
+		}
+		if c.rulesFile != "" {
+			run.Progress = c.sampler.progress(r, "choosing types", "layers")
+			if err := c.chooseTypes(ctx, run, store); err != nil {
 				return err
 			}
 			result.Rules = c.opts.Rules
@@ -172,6 +187,7 @@ func (c *calibratedQuantize) run(ctx context.Context, r *runner) error {
 				return err
 			}
 		}
+		run.Progress = rounding
 		plan, err := quantize.New(run.Model, c.opts)
 		if err != nil {
 			return err
@@ -181,5 +197,17 @@ func (c *calibratedQuantize) run(ctx context.Context, r *runner) error {
 	})
 	c.Results = result
 	c.Notes = append(c.Notes, fmt.Sprintf("rounded with error feedback on %d tokens; repeats exactly on the same kind of device", result.Tokens))
+	return err
+}
+
+func (c *calibratedQuantize) chooseTypes(ctx context.Context, run calibrate.Run, store quantize.Store) error {
+	budget, err := quantize.NewBudget(run.Model, c.opts, c.target)
+	if err != nil {
+		return err
+	}
+	sensitivities, err := run.Sensitivities(ctx, budget, store)
+	if err == nil {
+		c.opts, err = budget.Choose(ctx, sensitivities)
+	}
 	return err
 }

@@ -29,6 +29,7 @@ func init() {
 			&cli.BoolFlag{Name: "four-bit-activations", Usage: "let llama.cpp round the inputs of NVFP4 weights to 4 bits on Blackwell"},
 			&cli.BoolFlag{Name: "allow-requantize", Usage: "accept a source that is already quantized"},
 			&cli.StringFlag{Name: "calibrate", TakesFile: true, Usage: "round with error feedback, on `TEXT`: a file, or self for the model's own answers"},
+			&cli.BoolFlag{Name: "smooth", Usage: "move the outliers of inputs into the weights, for K-quants on CPUs; LoRA adapters then no longer fit"},
 			sizeFlag("target-size", "in place of --type: calibrate, and choose types for a file of at most `SIZE`"),
 			&cli.Float64Flag{Name: "target-bits", Usage: "the same for `N` bits per weight", DefaultText: "none"},
 		}, sampleFlags(calibrate.FeedbackTokens)),
@@ -48,8 +49,8 @@ func runQuantize(c *cli.Context) error {
 		Rules: c.StringSlice("tensor-type"), RulesFile: recipes.From(c.String("tensor-type-file")),
 		Imatrix: recipes.From(c.String("imatrix")), Encoder: c.String("encoder"),
 		NoTensorScales: c.Bool("no-tensor-scales"), FourBitActivations: c.Bool("four-bit-activations"),
-		Requantize: c.Bool("allow-requantize"),
-		Calibrate:  c.IsSet("calibrate"), TargetSize: sizeOf(c, "target-size"), TargetBits: c.Float64("target-bits"),
+		Requantize: c.Bool("allow-requantize"), Smooth: c.Bool("smooth"),
+		Calibrate: c.IsSet("calibrate"), TargetSize: sizeOf(c, "target-size"), TargetBits: c.Float64("target-bits"),
 		Sample: sampleOf(c, "calibrate"),
 	})
 }

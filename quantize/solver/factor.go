@@ -75,7 +75,7 @@ func diagonalOf(square []float32, n int) ([]float32, error) {
 // an error there is nothing to free.
 func (f *Factor) solve(ctx context.Context, square, diagonal []float32, damping float32) error {
 	n := len(diagonal)
-	if err := mirror(ctx, square, n); err != nil {
+	if err := f.aside(func() error { return mirror(ctx, square, n) }); err != nil {
 		return err
 	}
 	f.r, f.inverses = f.device.NewMatrix(n, n), f.device.NewMatrix(n, f.groupValues)
@@ -160,7 +160,7 @@ func (f *Factor) load(ctx context.Context, sums []float32, damping float32) erro
 	strip := make([]float32, panelCols*cols)
 	for first := 0; first < f.r.Rows; first += panelCols {
 		rows := min(panelCols, f.r.Rows-first)
-		err := parallel.For(ctx, rows, func(i int) error {
+		fill := func(i int) error {
 			dst, at := strip[i*cols:][:cols], first+i
 			src := sums[f.order[at]*cols:][:cols]
 			for j := at; j < cols; j++ {
@@ -168,8 +168,8 @@ func (f *Factor) load(ctx context.Context, sums []float32, damping float32) erro
 			}
 			dst[at] += damping
 			return nil
-		})
-		if err != nil {
+		}
+		if err := f.aside(func() error { return parallel.For(ctx, rows, fill) }); err != nil {
 			return err
 		}
 		f.device.Upload(f.r.RowRange(first, rows), strip[:rows*cols])
@@ -196,16 +196,23 @@ func (f *Factor) decompose(ctx context.Context) error {
 		if err := errors.Join(ctx.Err(), f.device.Err()); err != nil {
 			return err
 		}
-		r, err := choleskyUpper(block, n)
+		var rValues, inverseValues, groupInverses []float32
+		err := f.aside(func() error {
+			r, err := choleskyUpper(block, n)
+			if err == nil {
+				rInverse := r.inverse()
+				rValues, inverseValues, groupInverses = r.floats(), rInverse.floats(), f.describeGroups(first, r, rInverse)
+			}
+			return err
+		})
 		if err != nil {
 			return err
 		}
-		rInverse := r.inverse()
-		f.describeGroups(first, r, rInverse)
-		f.device.Upload(panel.RowRange(first, n), r.floats())
+		f.device.Upload(f.inverses.RowRange(first, n), groupInverses)
+		f.device.Upload(panel.RowRange(first, n), rValues)
 		if first > 0 {
 			result := solved.Reshape(first, n)
-			f.device.Upload(inverse.Reshape(n, n), rInverse.floats())
+			f.device.Upload(inverse.Reshape(n, n), inverseValues)
 			f.device.Gemm(backend.Product{C: result, A: panel.RowRange(0, first), B: inverse.Reshape(n, n), TransposeB: true, Alpha: 1})
 			f.device.Copy(panel.RowRange(0, first), nil, result, nil)
 		}
@@ -213,8 +220,9 @@ func (f *Factor) decompose(ctx context.Context) error {
 	return f.device.Err()
 }
 
-// describeGroups keeps what rounding needs of the panel from column first on.
-func (f *Factor) describeGroups(first int, r, inverse triangle) {
+// describeGroups keeps what rounding needs of the panel from column first on, and
+// returns its rows of f.inverses.
+func (f *Factor) describeGroups(first int, r, inverse triangle) []float32 {
 	const skew = 16
 	inverses := make([]float32, r.n*f.groupValues)
 	for at := 0; at < r.n; at += f.groupValues {
@@ -238,5 +246,5 @@ func (f *Factor) describeGroups(first int, r, inverse triangle) {
 		}
 		f.groups[(first+at)/f.groupValues] = g
 	}
-	f.device.Upload(f.inverses.RowRange(first, r.n), inverses)
+	return inverses
 }

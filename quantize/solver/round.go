@@ -2,7 +2,6 @@ package solver
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 
@@ -61,7 +60,7 @@ type rounding struct {
 // the errors so far add to e·R.
 func (r *rounding) roundRows(ctx context.Context, rows []int, work backend.Matrix) error {
 	cols, size := r.r.Cols, r.groupValues
-	if err := r.fitUnits(ctx, rows); err != nil {
+	if err := r.aside(func() error { return r.fitUnits(ctx, rows) }); err != nil {
 		return err
 	}
 	shifts, exchange := r.device.NewMatrix(len(rows), size), make([]float32, len(rows)*size)
@@ -74,7 +73,7 @@ func (r *rounding) roundRows(ctx context.Context, rows []int, work backend.Matri
 		}
 		r.device.Gemm(backend.Product{C: shifts, A: work.ColRange(at, size), B: r.inverses.RowRange(at, size), Alpha: 1})
 		r.device.Download(exchange, shifts)
-		if err := errors.Join(r.device.Err(), r.roundGroup(ctx, at, rows, exchange)); err != nil {
+		if err := r.aside(func() error { return r.roundGroup(ctx, at, rows, exchange) }); err != nil {
 			return err
 		}
 		r.device.Upload(work.ColRange(at, size), exchange)
