@@ -2,15 +2,20 @@ package audit
 
 import (
 	"bytes"
+	"encoding/binary"
+	"math"
 	"os"
 	"path/filepath"
+	"slices"
 	"testing"
 
 	"github.com/ingot-build/ingot/convert"
+	"github.com/ingot-build/ingot/engine/enginetest"
 	"github.com/ingot-build/ingot/internal/fixture"
 	"github.com/ingot-build/ingot/internal/hub/hubtest"
 	"github.com/ingot-build/ingot/manifest"
 	"github.com/ingot-build/ingot/recipes"
+	"github.com/ingot-build/ingot/tensor"
 )
 
 var sampled = VerifyOptions{Sampling: Sampling{Rows: 2, Seed: 1}}
@@ -203,4 +208,30 @@ func TestErrorFeedbackIsOnlyConsistent(t *testing.T) {
 	want(t, verify(t, b.dir, sampled), "are consistent with the input of stage serving; error feedback is not derived again")
 	b.change(t, ffnName, func(data []byte) { copy(data, data[len(data)/2:]) })
 	want(t, verify(t, b.forge(t).dir, sampled), "failed serving.gguf: no rounding of stage serving's input gives "+ffnName+"\n")
+}
+
+func TestASmoothedFileIsTracedToItsSource(t *testing.T) {
+	const normName = "blk.1.attn_norm.weight"
+	model := enginetest.Model(t, "tiny-tuned").Clone()
+	at := slices.IndexFunc(model.Tensors, func(w tensor.Tensor) bool { return w.Name == normName })
+	norm, err := model.Tensors[at].ReadAll()
+	fixture.Must(t, err)
+	binary.LittleEndian.PutUint32(norm, math.Float32bits(100))
+	model.Tensors[at] = tensor.InMemory(normName, tensor.F32, model.Tensors[at].Shape, norm)
+	source, text := save(t, model), filepath.Join(t.TempDir(), "text.txt")
+	write(t, text, read(t, "verify.go")[:1500])
+
+	b := build(t, source, "      calibrate: true\n      smooth: true\n      tokens: 256\n      context: 128\n      text: '"+text+"'\n")
+	options := VerifyOptions{Sampling: sampled.Sampling, Sources: []string{source}}
+	want(t, verify(t, b.dir, options), "are consistent with the input of stage serving")
+	trace, err := TraceFile(t.Context(), b.path(servingName), TraceOptions{Sources: []string{source}})
+	fixture.Must(t, err)
+	for _, traced := range trace.Tensors {
+		if traced.Verdict == Foreign || traced.Name == normName && (traced.Verdict != Exact || traced.Note != "after smoothing") {
+			t.Errorf("%+v", traced)
+		}
+	}
+	// The source's own norm no longer goes with the file's matrices.
+	b.change(t, normName, func(data []byte) { copy(data, norm) })
+	want(t, verify(t, b.forge(t).dir, options), "failed serving.gguf: no rounding of stage serving's input gives "+normName)
 }

@@ -304,7 +304,7 @@ func TestCalibrationLowersDivergence(t *testing.T) {
 	source := tinyMoE(t)
 	original := enginetest.Convert(t, source)
 	// With a few hundred tokens, one that a router sends elsewhere would decide the mean.
-	requests := slices.Repeat(enginetest.Requests(enginetest.Expected(t, "tiny-moe"), 64), 5)
+	requests := slices.Repeat(enginetest.Requests(enginetest.Expected(t, "tiny-moe"), 64), 12)
 	for i := range requests {
 		requests[i].Sampling.Temperature, requests[i].Seed = 0.7, uint64(i)
 	}

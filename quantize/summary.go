@@ -41,6 +41,9 @@ func (p *Plan) Notes() []string {
 	}
 	note("no imatrix entry, so unweighted", func(c Choice) bool { return c.Unweighted && kindOf(c.Name) != embeddings })
 	note("experts that the imatrix never reached are unweighted", func(c Choice) bool { return c.UnseenExperts > 0 })
+	if isSmoothed(p.Model) {
+		notes = append(notes, "smoothed: LoRA adapters of the source do not fit")
+	}
 	return notes
 }
 

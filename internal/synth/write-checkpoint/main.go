@@ -16,6 +16,7 @@ import (
 var (
 	seed   = flag.Uint64("seed", 0, "the seed of the weights")
 	shards = flag.Int("shards", 1, "the number of safetensors files")
+	layers = flag.Int("layers", 0, "the number of blocks, if not the geometry's")
 	noHead = flag.Bool("no-mtp", false, "leave the MTP head out")
 	vision = flag.Bool("vision", false, "add the vision tower")
 	sparse = flag.Bool("sparse", false, "write headers only, and holes for the weights")
@@ -40,6 +41,10 @@ func write(geometry, dir string) error {
 		return err
 	}
 	spec.Seed, spec.Shards, spec.Vision, spec.Head = *seed, *shards, *vision, spec.Head && !*noHead
+	if *layers > 0 {
+		spec.Config["num_hidden_layers"] = *layers
+		delete(spec.Config, "layer_types")
+	}
 	folder, err := spec.Folder()
 	if err != nil {
 		return err
