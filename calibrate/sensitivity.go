@@ -14,8 +14,9 @@ import (
 
 const (
 	// The last probeSequences sequences, cut to probeTokens, are held out for measuring.
-	probeSequences = 4
-	probeTokens    = 96
+	// Short ones would make queries and keys seem to matter less than they do.
+	probeSequences = 2
+	probeTokens    = 256
 	// probeCalibration is the most sequences that the probes are rounded against.
 	probeCalibration = 16
 	embeddingName    = "token_embd.weight"
@@ -31,7 +32,7 @@ func (r Run) Sensitivities(ctx context.Context, budget *quantize.Budget, store q
 	held := probeSequences
 	if experts, _ := r.Model.Metadata.Int(r.Model.Key("expert_count")); experts > 0 {
 		// A token meets few experts, and one that is routed elsewhere weighs a lot.
-		held *= 3
+		held *= 2
 	}
 	if len(r.Sequences) < 3 {
 		return nil, errors.New("choosing types needs at least three sequences of calibration text: give more of it")
@@ -172,7 +173,7 @@ func (w *prober) score(ctx context.Context) (map[string]quantize.Sensitivity, er
 	// The first tokens have too little context to be typical.
 	var scored []Stretch
 	for i, sequence := range w.Sequences {
-		scored = append(scored, Stretch{i, len(sequence) / 8, len(sequence)})
+		scored = append(scored, Stretch{i, len(sequence) / 4, len(sequence)})
 	}
 	batches, tokens := w.batches(scored), 0
 	references := make([][]float32, len(batches))
