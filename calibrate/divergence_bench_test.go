@@ -90,7 +90,7 @@ func BenchmarkPlainNVFP4(b *testing.B) {
 }
 
 // BenchmarkCalibration makes the table of docs/calibration.md. The larger model takes
-// about an hour on two cores.
+// some 45 minutes on two cores.
 func BenchmarkCalibration(b *testing.B) {
 	for size, chunks := range map[string]int{"135M": 16, "1.7B": 8} {
 		b.Run(size, func(b *testing.B) {

@@ -67,6 +67,11 @@ func TestReceiptsDescribeTheFiles(t *testing.T) {
 	if version, _ := Algorithm(manifest.Action{Kind: "probe"}); m.Stages[3].Algorithm != 7 || version != 7 {
 		t.Errorf("the probe's algorithm is recorded as %d", m.Stages[3].Algorithm)
 	}
+	// Plain quantizing keeps its receipts when calibration changes.
+	plain, _ := Algorithm(manifest.Action{Kind: "quantize"})
+	if calibrated, _ := Algorithm(manifest.Action{Kind: "quantize", Device: "cpu"}); plain != 1 || calibrated != 2 {
+		t.Errorf("quantizing has algorithm %d, and %d when it calibrates", plain, calibrated)
+	}
 	onDisk := w.digests("base")
 	for _, file := range m.Sources[0].Files {
 		if file.SHA256 != onDisk[file.Name] {
