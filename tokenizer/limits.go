@@ -18,15 +18,14 @@ const (
 )
 
 var (
-	opensBody = regexp.MustCompile(`(?s)^(\{%[-+]?\s*(for|macro)\b.*?)([-+]?%\})$`)
-	endsMacro = regexp.MustCompile(`^(\{%[-+]?)\s*endmacro\b`)
+	opensBody = regexp.MustCompile(`(?s)^\{%[-+]?\s*(for|macro)\b.*`)
+	endsMacro = regexp.MustCompile(`^\{%[-+]?\s*endmacro\b`)
 )
 
 // withLimits makes a tag that opens a loop or a macro, or ends a macro, call the functions
-// of limitFunctions. Its whitespace control stays on the outside.
+// of limitFunctions. They print nothing, and the library trims whitespace across them.
 func withLimits(tag string) string {
-	tag = opensBody.ReplaceAllString(tag, "$1 %}{% if limit_$2() %}{% endif $3")
-	return endsMacro.ReplaceAllString(tag, "$1 if limit_endmacro() %}{% endif %}{% endmacro")
+	return endsMacro.ReplaceAllString(opensBody.ReplaceAllString(tag, "${0}{{ limit_${1}() }}"), "{{ limit_endmacro() }}${0}")
 }
 
 // limitFunctions serve one rendering.
@@ -37,7 +36,7 @@ func limitFunctions() map[string]jinja.Value {
 			if steps, depth = steps+1, depth+deeper; steps > maxTemplateSteps || depth > maxMacroDepth {
 				err = fmt.Errorf("it takes over %d steps, or nests over %d macros: mend or replace it", maxTemplateSteps, maxMacroDepth)
 			}
-			return jinja.None(), err
+			return jinja.NewString(""), err
 		})
 	}
 	boundedRange := func(args []jinja.Value, _ map[string]jinja.Value) (jinja.Value, error) {

@@ -135,6 +135,7 @@ func TestTemplatesRenderAsInPython(t *testing.T) {
 		`{% raw %}{{ x|tojson }}{% endraw %}`:                        `{{ x|tojson }}`,
 		"{{ enable_thinking is sameas false }}\r\n{{ eos_token }}\n": "True\n<|im_end|>",
 		`{{ strftime_now("%d %b %Y") }}`:                             "15 Jan 2026",
+		"{% for i in [1] %}\n\n{{ i }}{% endfor %}":                  "\n1",
 		"{% for i in range(5, 0, -2) -%} \n{{ i }} {% endfor %}":     "5 3 1 ",
 		"{% macro m(x) %}\n{{ x }} {%- endmacro -%} \n{{ m(1) }}":    "1",
 	} {

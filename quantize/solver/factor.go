@@ -160,16 +160,18 @@ func (f *Factor) load(ctx context.Context, sums []float32, damping float32) erro
 	strip := make([]float32, panelCols*cols)
 	for first := 0; first < f.r.Rows; first += panelCols {
 		rows := min(panelCols, f.r.Rows-first)
-		fill := func(i int) error {
-			dst, at := strip[i*cols:][:cols], first+i
-			src := sums[f.order[at]*cols:][:cols]
-			for j := at; j < cols; j++ {
-				dst[j] = src[f.order[j]]
-			}
-			dst[at] += damping
-			return nil
-		}
-		if err := f.aside(func() error { return parallel.For(ctx, rows, fill) }); err != nil {
+		err := f.aside(func() error {
+			return parallel.For(ctx, rows, func(i int) error {
+				dst, at := strip[i*cols:][:cols], first+i
+				src := sums[f.order[at]*cols:][:cols]
+				for j := at; j < cols; j++ {
+					dst[j] = src[f.order[j]]
+				}
+				dst[at] += damping
+				return nil
+			})
+		})
+		if err != nil {
 			return err
 		}
 		f.device.Upload(f.r.RowRange(first, rows), strip[:rows*cols])
