@@ -31,6 +31,21 @@ func ownSample(t *testing.T, model *tensor.Model, device string, tokens int, hel
 	return sample
 }
 
+// judgedRun calibrates a tiny model on its own text, and judges plans on as many held-out tokens.
+func judgedRun(t *testing.T, name, device string, tokens int) (run Run, divergence func(*quantize.Plan) float64) {
+	t.Helper()
+	model := enginetest.Model(t, name)
+	run = Run{Device: enginetest.Open(t, device), Model: model, Sequences: ownSample(t, model, device, tokens, false).Calibration(tokens, 128)}
+	judge := run
+	var scored []Stretch
+	judge.Sequences, scored = ownSample(t, model, device, tokens, true).Evaluation(tokens, DefaultContext)
+	return run, func(plan *quantize.Plan) float64 {
+		d, err := judge.Compare(t.Context(), plan.Model, scored)
+		fixture.Must(t, err)
+		return d.KL.Mean
+	}
+}
+
 // expectedRun runs a tiny model on the generations that transformers made.
 func expectedRun(t *testing.T, name, device string) Run {
 	t.Helper()
@@ -96,17 +111,8 @@ func TestImatrixCoversEveryMatrix(t *testing.T) {
 
 func TestCalibratingLowersDivergence(t *testing.T) {
 	enginetest.EachDevice(t, func(t *testing.T, device string) {
-		model := enginetest.Model(t, "tiny-moe")
-		run := Run{Device: enginetest.Open(t, device), Model: model, Sequences: ownSample(t, model, device, 4096, false).Calibration(4096, 128)}
-		judge := run
-		var scored []Stretch
-		judge.Sequences, scored = ownSample(t, model, device, 4096, true).Evaluation(4096, DefaultContext)
-		divergence := func(plan *quantize.Plan) float64 {
-			d, err := judge.Compare(t.Context(), plan.Model, scored)
-			fixture.Must(t, err)
-			return d.KL.Mean
-		}
-
+		run, divergence := judgedRun(t, "tiny-moe", device, 4096)
+		model := run.Model
 		plan := planOf(t, model, quantize.Options{Type: "nvfp4"})
 		plain := divergence(plan)
 		fixture.Must(t, run.Round(t.Context(), plan.Feedback(newStore(t))))

@@ -71,9 +71,13 @@ func (in *inputs) find(a sight) *product {
 	if a.Experts.Empty() {
 		// Each sum reads and writes the whole covariance, so it takes many rows. The spare
 		// columns keep those rows from competing for the same lines of cache.
-		const rows, spare = 1024, 32
+		const leastRows, spare = 1024, 32
+		rows := min(leastRows, a.stream.Hidden.Rows)
+		for _, chunk := range a.stream.Chunks {
+			rows = max(rows, chunk.Rows)
+		}
 		p.covariance = solver.NewCovariance(in.Device, a.Values.Cols)
-		p.values = in.Device.NewMatrix(max(min(rows, a.stream.Hidden.Rows), a.Values.Rows), a.Values.Cols+spare).ColRange(0, a.Values.Cols)
+		p.values = in.Device.NewMatrix(rows, a.Values.Cols+spare).ColRange(0, a.Values.Cols)
 	} else {
 		p.values = in.Device.NewMatrix(a.stream.Hidden.Rows*(a.Values.Rows/a.Experts.Rows), a.Values.Cols)
 		p.rows, p.shared = make([][]int32, a.stream.Geometry().Experts), !strings.Contains(names[0], "ffn_down")

@@ -11,13 +11,9 @@ import (
 
 func TestCoupledHeadsDivergeLess(t *testing.T) {
 	enginetest.EachDevice(t, func(t *testing.T, device string) {
-		model := enginetest.Model(t, "tiny-base")
-		run := Run{Device: enginetest.Open(t, device), Model: model, Sequences: ownSample(t, model, device, 2048, false).Calibration(2048, 128)}
-		judge := run
-		var scored []Stretch
-		judge.Sequences, scored = ownSample(t, model, device, 1024, true).Evaluation(1024, DefaultContext)
+		run, judge := judgedRun(t, "tiny-base", device, 2048)
 		divergence := func(coupled bool) float64 {
-			plan := planOf(t, model, quantize.Options{Type: "bf16", Rules: []string{`attn_k\.=q2_k`}})
+			plan := planOf(t, run.Model, quantize.Options{Type: "bf16", Rules: []string{`attn_k\.=q2_k`}})
 			in := &inputs{Run: run, targets: []Target{plan.Feedback(newStore(t))}, couplings: map[string]*coupling{}}
 			fixture.Must(t, run.walk(t.Context(), in.observe, func() error {
 				if !coupled {
@@ -25,12 +21,9 @@ func TestCoupledHeadsDivergeLess(t *testing.T) {
 				}
 				return in.round(t.Context())
 			}))
-			d, err := judge.Compare(t.Context(), plan.Model, scored)
-			fixture.Must(t, err)
-			return d.KL.Mean
+			return judge(plan)
 		}
 		coupled, alone := divergence(true), divergence(false)
-		t.Log(coupled, alone)
 		if !(coupled < 0.9*alone) {
 			t.Errorf("divergence is %g with coupled rows, and %g without", coupled, alone)
 		}
