@@ -3,6 +3,7 @@ package audit
 import (
 	"context"
 	"math/rand/v2"
+	"slices"
 
 	"golang.org/x/sync/errgroup"
 
@@ -84,17 +85,40 @@ func (s Sampling) compare(ctx context.Context, pairs []pair, progress Progress) 
 	for i, p := range pairs {
 		tensors[i] = p.stored.Tensor
 	}
-	ranges := s.ranges(tensors)
-	count, found := progress.start("comparing", bytesOf(ranges, tensors)), make([]evidence, len(ranges))
+	ranges, sums := s.ranges(tensors), make([]evidence, len(pairs))
+	count := progress.start("comparing", bytesOf(ranges, tensors))
+	err := s.gather(ctx, pairs, ranges, sums, func(r rowRange) { count(r.n * tensors[r.tensor].RowBytes()) })
+	if s.Rows == 0 || err != nil {
+		return sums, err
+	}
+	// Error feedback may move a row far, to make up for rows that matter much more. Where
+	// it can, a sample that looks foreign is judged with the rows around it.
+	const neighbours = 256
+	var wider []rowRange
+	for _, r := range ranges {
+		t := tensors[r.tensor]
+		if _, name := tensor.BlockOf(t.Name); slices.Contains(coupledNames, name) && r.n == 1 && t.Type.IsQuantized() && sums[r.tensor].verdict(t.Type) == Foreign {
+			first := r.first / neighbours * neighbours
+			wider = append(wider, rowRange{r.tensor, first, min(neighbours, t.RowCount()-first)})
+		}
+	}
+	return sums, s.gather(ctx, pairs, wider, sums, func(rowRange) {})
+}
+
+// coupledNames are the matrices whose errors calibration feeds from row to row.
+var coupledNames = []string{"attn_q.weight", "attn_k.weight", "ffn_up.weight"}
+
+// gather adds each range's evidence to its pair's sum.
+func (s Sampling) gather(ctx context.Context, pairs []pair, ranges []rowRange, sums []evidence, done func(rowRange)) error {
+	found := make([]evidence, len(ranges))
 	err := s.each(ctx, len(ranges), func(i int) (err error) {
 		r := ranges[i]
 		found[i], err = pairs[r.tensor].compare(r.first, r.n)
-		count(r.n * tensors[r.tensor].RowBytes())
+		done(r)
 		return err
 	})
-	sums := make([]evidence, len(pairs))
 	for i, r := range ranges {
 		sums[r.tensor].add(found[i])
 	}
-	return sums, err
+	return err
 }

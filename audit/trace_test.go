@@ -65,6 +65,34 @@ func TestVerdicts(t *testing.T) {
 	}
 }
 
+func TestASampledRowThatFeedbackMovedFarIsNotForeign(t *testing.T) {
+	const rows, cols = 512, 256
+	random, weights := rand.New(rand.NewPCG(1, 2)), make([]float32, rows*cols)
+	for i := range weights {
+		weights[i] = float32(random.NormFloat64())
+	}
+	as := func(name string, typ tensor.Type, values []float32) quantize.Source {
+		data := make([]byte, typ.Bytes(rows*cols))
+		_, err := codec.Encode(typ, values, cols, data, codec.Options{})
+		fixture.Must(t, err)
+		return quantize.Source{Tensor: tensor.InMemory(name, typ, []int64{rows, cols}, data)}
+	}
+	sampling := Sampling{Rows: 2, Seed: 1}
+	for _, test := range []struct {
+		name  string
+		moved int
+		want  Verdict
+	}{{"blk.0.ffn_up.weight", 1, Near}, {"blk.0.ffn_up.weight", 200, Foreign}, {"blk.0.ffn_gate.weight", 1, Foreign}} {
+		origin, changed := as(test.name, tensor.F32, weights), slices.Clone(weights)
+		sampled := int(sampling.ranges([]tensor.Tensor{origin.Tensor})[0].first)
+		double(changed[sampled*cols:][:test.moved*cols])
+		found, err := sampling.compare(t.Context(), []pair{{stored: as(test.name, tensor.Q4K, changed), origin: origin}}, nil)
+		if fixture.Must(t, err); found[0].verdict(tensor.Q4K) != test.want {
+			t.Errorf("%+v: got %s", test, found[0].verdict(tensor.Q4K))
+		}
+	}
+}
+
 func double(values []float32) {
 	for i := range values {
 		values[i] *= 2

@@ -14,7 +14,6 @@ import (
 
 const (
 	// The last probeSequences sequences, cut to probeTokens, are held out for measuring.
-	// Short ones would make queries and keys seem to matter less than they do.
 	probeSequences = 2
 	probeTokens    = 256
 	// probeCalibration is the most sequences that the probes are rounded against.
