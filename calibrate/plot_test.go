@@ -40,7 +40,7 @@ func drawPanel(svg *strings.Builder, title string, files []plotted) {
 		narrow, wide, low, high = min(narrow, f.megabytes), max(wide, f.megabytes), min(low, f.kl/1.15), max(high, f.kl*1.15)
 	}
 	// Labels stand to the right of their points.
-	narrow, wide = narrow-(wide-narrow)/12, wide+(wide-narrow)*0.3
+	narrow, wide = narrow-(wide-narrow)/12, wide+(wide-narrow)*0.55
 	x := func(megabytes float64) float64 { return left + (right-left)*(megabytes-narrow)/(wide-narrow) }
 	y := func(kl float64) float64 { return foot - (foot-top)*math.Log(kl/low)/math.Log(high/low) }
 
