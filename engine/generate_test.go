@@ -7,6 +7,7 @@ import (
 	"math/rand/v2"
 	"slices"
 	"testing"
+	"time"
 
 	"github.com/google/go-cmp/cmp"
 
@@ -149,16 +150,25 @@ func TestSamplingFollowsTheDistribution(t *testing.T) {
 type counting struct {
 	backend.Backend
 	steps int
+	// Two devices meet on their first step, or one could do all before the other wakes.
+	meet chan struct{}
 }
 
 func (c *counting) SetBatch(spans []backend.Span) {
-	c.steps++
+	if c.steps++; c.steps == 1 {
+		select {
+		case c.meet <- struct{}{}:
+		case <-c.meet:
+		case <-time.After(time.Minute):
+		}
+	}
 	c.Backend.SetBatch(spans)
 }
 
 func TestDevicesShareTheRequests(t *testing.T) {
 	model := enginetest.Model(t, "tiny-base")
-	first, second := &counting{Backend: cpu.New()}, &counting{Backend: cpu.New()}
+	meet := make(chan struct{})
+	first, second := &counting{Backend: cpu.New(), meet: meet}, &counting{Backend: cpu.New(), meet: meet}
 	both, err := engine.LoadOn(t.Context(), []backend.Backend{first, second}, model, engine.Options{})
 	fixture.Must(t, err)
 	defer func() { fixture.Must(t, both.Close()) }()
