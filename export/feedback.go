@@ -121,13 +121,6 @@ func (m *matrix) grid() (*solver.Grid, error) {
 		scale, err := m.tensorScale()
 		return solver.GridOf(format, scale), err
 	}
-	scales := encode.Storage{Encoding: encode.BF16, Most: 0x1p120, Lead: 1}
-	if m.source.Type == tensor.F16 {
-		scales.Encoding, scales.Most = encode.F16, 65504
-	}
-	var levels []int8
-	for code := range 1 << m.scheme.bits {
-		levels = append(levels, int8(code-1<<(m.scheme.bits-1)))
-	}
-	return &solver.Grid{Levels: encode.NewGrid(encode.Linear, m.scheme.group, levels), Scales: scales, Unit: 1}, nil
+	levels, scales, err := m.integers().Kernel()
+	return &solver.Grid{Levels: levels, Scales: scales, Unit: 1}, err
 }

@@ -118,6 +118,8 @@ func (f *Format) Kernel() (*encode.Grid, encode.Storage) {
 	switch {
 	case f.multiples != nil:
 		return f.grid, encode.Storage{Encoding: encode.Multiple, Least: f.multiples.Lowest, Most: f.multiples.Highest}
+	case f.encoding == encode.BF16:
+		return f.grid, encode.Storage{Encoding: f.encoding, Most: 0x1p120, Lead: 1}
 	case f.encoding == encode.UE4M3:
 		// It is encoded before halving.
 		return f.grid, encode.Storage{Encoding: f.encoding, Most: largestF16, Lead: 2}

@@ -49,6 +49,17 @@ func (n Integers) format() (*Format, error) {
 	return f, nil
 }
 
+// Kernel is Format.Kernel for these integers, whose scales are positive.
+func (n Integers) Kernel() (*encode.Grid, encode.Storage, error) {
+	f, err := n.format()
+	if err != nil {
+		return nil, encode.Storage{}, err
+	}
+	grid, storage := f.Kernel()
+	storage.Least = 0
+	return grid, storage, nil
+}
+
 // cut checks the sizes for count values, and returns the bytes that hold them.
 func (n Integers) cut(count int, packed, scales []byte) (_, _ []byte, err error) {
 	packedBytes, scaleBytes := count*n.Bits/8, count/n.GroupValues*2
