@@ -9,6 +9,7 @@ import (
 
 	"github.com/ingot-build/ingot/engine"
 	"github.com/ingot-build/ingot/engine/backend"
+	"github.com/ingot-build/ingot/quantize"
 	"github.com/ingot-build/ingot/tensor"
 )
 
@@ -61,6 +62,13 @@ func (r Run) eachChunk(ctx context.Context, stream *engine.Stream, model *tensor
 		visit(layer, chunk)
 	}
 	return errors.Join(ctx.Err(), r.Device.Err())
+}
+
+// weights reads one of the model's plain matrices, with its scale applied.
+func (r Run) weights(name string) ([]float32, error) {
+	source, _ := quantize.SourceOf(r.Model, name)
+	weights := make([]float32, source.Values())
+	return weights, source.Read(0, weights)
 }
 
 // pick returns a copy of some of m's rows, which the caller frees.

@@ -8,7 +8,6 @@ import (
 
 	"github.com/ingot-build/ingot/engine/backend"
 	"github.com/ingot-build/ingot/kernels/matrix"
-	"github.com/ingot-build/ingot/quantize"
 	"github.com/ingot-build/ingot/quantize/solver"
 )
 
@@ -45,9 +44,7 @@ func (in *inputs) observeGate(a sight, rows []int32) {
 	name, cols := a.Weights[1], a.Results.Cols/2
 	if in.couplings[name] == nil {
 		in.couplings[name] = &coupling{multipliers: solver.NewCovariance(in.Device, cols), readers: func() ([]float32, error) {
-			down, _ := quantize.SourceOf(in.Model, strings.Replace(name, "ffn_up", "ffn_down", 1))
-			weights := make([]float32, down.Values())
-			return weights, down.Read(0, weights)
+			return in.weights(strings.Replace(name, "ffn_up", "ffn_down", 1))
 		}}
 	}
 	gates, ones := in.pick(a.Results.ColRange(0, cols), rows), in.upload(slices.Repeat([]float32{1}, len(rows)*cols), cols)

@@ -56,9 +56,8 @@ func (w *prober) roundInputs(a engine.Activation, name string) error {
 	if at < 0 {
 		return nil
 	}
-	source, _ := quantize.SourceOf(w.Model, name)
-	weights := make([]float32, source.Values())
-	if err := source.Read(0, weights); err != nil {
+	weights, err := w.weights(name)
+	if err != nil {
 		return err
 	}
 	product := a.Residual
@@ -68,7 +67,7 @@ func (w *prober) roundInputs(a engine.Activation, name string) error {
 			t, _ := w.Model.Tensor(earlier)
 			first += int(t.RowCount())
 		}
-		product = a.Results.ColRange(first, int(source.RowCount()))
+		product = a.Results.ColRange(first, len(weights)/a.Values.Cols)
 	}
 	errs, m := w.upload(quantize.WideInputErrors(w.host.of(w.Device, a.Values)), a.Values.Cols), w.upload(weights, a.Values.Cols)
 	defer errs.Free()
